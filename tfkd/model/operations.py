@@ -34,7 +34,12 @@ def max_pool(x: Tensor, pool: MaxPool, floor: float) -> Tensor:
 
 
 def upsample(x: Tensor, stride: int) -> Tensor:
-    return ops.repeat(ops.repeat(x, stride, axis=2), stride, axis=1)
+    if None in x.shape[1:]:
+        return ops.repeat(ops.repeat(x, stride, axis=2), stride, axis=1)
+    # Copying whole pixels and then whole rows is far faster than repeating, above all in the gradient.
+    rows, columns, channels = x.shape[1:]
+    wide = ops.reshape(ops.concatenate([x] * stride, axis=-1), (-1, rows, columns * stride * channels))
+    return ops.reshape(ops.concatenate([wide] * stride, axis=-1), (-1, rows * stride, columns * stride, channels))
 
 
 def channel_group(x: Tensor, groups: int, group: int) -> Tensor:

@@ -41,9 +41,8 @@ def probabilities(raw: Any, head: Head, xp: Any = np) -> Any:
 
 def decode_boxes(raw: Any, head: Head, xp: Any = np) -> Any:
     """Float32 values [..., H, W, A, ≥4] as boxes [..., H, W, A, 4]: x1, y1, x2, y2 in input pixels."""
-    rows, columns = np.indices((raw.shape[-4], raw.shape[-3]), np.float32)
-    cells = np.stack([columns, rows], axis=-1)[:, :, None]  # [H, W, 1, 2]
-    return _corners(raw, cells, np.array(head.anchors, np.float32), head, xp)
+    layout = _layout(head, raw.shape[-4], raw.shape[-3])
+    return _corners(_offsets(raw[..., 0:2], head, xp), _growth(raw[..., 2:4], head, xp), layout, xp)
 
 
 def decode(outputs: Sequence[HeadOutput], spec: DetectorSpec, score: float) -> Detections:
@@ -51,50 +50,67 @@ def decode(outputs: Sequence[HeadOutput], spec: DetectorSpec, score: float) -> D
 
     Equal scores keep the order head, row, column, anchor, class.
     """
-    found = Detections.concatenate(
-        [_decode_head(outputs[index], head, len(spec.classes), score) for index, head in enumerate(spec.heads)]
-    )
-    return found.best_first(MAX_CANDIDATES)
+    fields = 5 + len(spec.classes)
+    by_head = [_likely_objects(outputs[index], head, fields, score) for index, head in enumerate(spec.heads)]
+    meant, layout = (np.concatenate(parts) for parts in zip(*by_head))
+    boxes = _corners(meant[:, 0:2], meant[:, 2:4], layout, np)
+    scores = meant[:, OBJECTNESS, None] * meant[:, OBJECTNESS + 1 :]  # [N, K]
+    box_ids, class_ids = np.nonzero((scores >= score) & np.isfinite(boxes).all(axis=1, keepdims=True))
+    scores = scores[box_ids, class_ids]
+    best = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
+    return Detections(boxes.take(box_ids[best], axis=0), scores[best], class_ids[best].astype(np.int64))
 
 
-def _corners(raw: Any, cells: np.ndarray, anchors: np.ndarray, head: Head, xp: Any) -> Any:
-    """Elementwise: raw [..., ≥4], with cells and anchors that broadcast against [..., 2]."""
-    offset = probabilities(raw[..., 0:2], head, xp) * head.scale_xy - (head.scale_xy - 1) / 2
-    centre = (offset + cells) * head.stride
-    wh = raw[..., 2:4]
-    growth = xp.square(2 * wh) if head.new_coords else xp.exp(xp.clip(wh, -MAX_SIZE_LOGIT, MAX_SIZE_LOGIT))
-    half = growth * anchors / 2
+def _offsets(raw: Any, head: Head, xp: Any) -> Any:
+    return probabilities(raw, head, xp) * head.scale_xy - (head.scale_xy - 1) / 2
+
+
+def _growth(raw: Any, head: Head, xp: Any) -> Any:
+    return xp.square(2 * raw) if head.new_coords else xp.exp(xp.clip(raw, -MAX_SIZE_LOGIT, MAX_SIZE_LOGIT))
+
+
+def _corners(offsets: Any, growth: Any, layout: np.ndarray, xp: Any) -> Any:
+    centre, half = (offsets + layout[..., 0:2]) * layout[..., 4:5], growth * layout[..., 2:4]
     return xp.concatenate([centre - half, centre + half], axis=-1)
 
 
-def _decode_head(output: HeadOutput, head: Head, class_count: int, score: float) -> Detections:
+@lru_cache(maxsize=64)
+def _layout(head: Head, rows: int, columns: int) -> np.ndarray:
+    """[H, W, A, 5]: each slot's column and row, half its anchor's width and height, and the stride."""
+    layout = np.empty((rows, columns, len(head.anchors), 5), np.float32)
+    layout[..., 1], layout[..., 0] = np.indices((rows, columns, 1))[:2]
+    layout[..., 2:4], layout[..., 4] = np.array(head.anchors, np.float32) / 2, head.stride
+    return layout
+
+
+def _likely_objects(output: HeadOutput, head: Head, fields: int, score: float) -> tuple[np.ndarray, np.ndarray]:
+    """The meaning [N, 5 + K] and layout [N, 5] of the few slots that can pass: no score exceeds its objectness."""
     values = output.values if isinstance(output, Quantized) else np.asarray(output, np.float32)
-    slots = values.reshape(-1, 5 + class_count)  # [H·W·A, 5 + K]
-    passed, raw = _likely_objects(slots, output, head, score)  # [N], [N, 5 + K]
-    rows, columns, anchor_ids = np.unravel_index(passed, (*values.shape[-3:-1], len(head.anchors)))
-    cells = np.stack([columns, rows], axis=-1).astype(np.float32)
-    boxes = _corners(raw, cells, np.array(head.anchors, np.float32)[anchor_ids], head, np)
-    chances = probabilities(raw[:, OBJECTNESS:], head)
-    scores = chances[:, :1] * chances[:, 1:]  # [N, K]
-    box_ids, class_ids = np.nonzero((scores >= score) & np.isfinite(boxes).all(axis=1, keepdims=True))
-    return Detections(boxes[box_ids], scores[box_ids, class_ids], class_ids.astype(np.int64))
+    slots = values.reshape(-1, fields)  # [H·W·A, 5 + K]
+    if isinstance(output, Quantized):
+        table, zeros, lowest = _levels(output.scale, output.zero_point, head, fields, score)
+        (passed,) = (slots[:, OBJECTNESS] >= lowest).nonzero()
+        meant = table.take(slots.take(passed, axis=0) + zeros)
+    else:
+        (passed,) = (probabilities(slots[:, OBJECTNESS], head) >= score).nonzero()
+        meant = _meaning(slots[passed], head)
+    return meant, _layout(head, *values.shape[-3:-1]).reshape(-1, 5).take(passed, axis=0)
 
 
-def _likely_objects(slots: np.ndarray, output: HeadOutput, head: Head, score: float) -> tuple[np.ndarray, np.ndarray]:
-    """A score never exceeds its objectness, so only these few slots are worth turning into floats."""
-    if not isinstance(output, Quantized):
-        passed = np.flatnonzero(probabilities(slots[:, OBJECTNESS], head) >= score)
-        return passed, slots[passed]
-    passed = np.flatnonzero(slots[:, OBJECTNESS] >= _lowest_level(output.scale, output.zero_point, head, score))
-    return passed, _dequantize(slots[passed], output.scale, output.zero_point)
+def _meaning(raw: np.ndarray, head: Head) -> np.ndarray:
+    """Raw values [N, 5 + K] as offsets within the cell, factors of the anchor, and probabilities."""
+    parts = _offsets(raw[:, 0:2], head, np), _growth(raw[:, 2:4], head, np), probabilities(raw[:, OBJECTNESS:], head)
+    return np.concatenate(parts, axis=1)
 
 
 @lru_cache(maxsize=64)
-def _lowest_level(scale: float, zero_point: int, head: Head, score: float) -> int:
-    """The smallest integer output, of either 8-bit type, whose probability reaches `score`."""
-    levels = np.arange(-128, 256)
-    return -128 + int(np.count_nonzero(probabilities(_dequantize(levels, scale, zero_point), head) < score))
+def _levels(scale: float, zero_point: int, head: Head, fields: int, score: float) -> tuple[np.ndarray, np.ndarray, int]:
+    """The meaning of every integer of either 8-bit type in each field, and where each field's 0 is in that table.
 
-
-def _dequantize(values: np.ndarray, scale: float, zero_point: int) -> np.ndarray:
-    return (values.astype(np.float32) - np.float32(zero_point)) * np.float32(scale)
+    Last, the smallest integer whose probability reaches `score`.
+    """
+    levels = np.arange(-128, 256, dtype=np.float32)
+    raw = (levels - np.float32(zero_point)) * np.float32(scale)
+    table = _meaning(np.repeat(raw[:, None], fields, axis=1), head).T  # [5 + K, levels]
+    lowest = -128 + int(np.count_nonzero(table[OBJECTNESS] < score))
+    return table.ravel(), np.arange(fields) * len(levels) + 128, lowest

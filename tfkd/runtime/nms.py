@@ -8,22 +8,25 @@ from tfkd.runtime.detections import Detections
 
 DEFAULT_IOU = 0.45
 MAX_DETECTIONS = 300
-_BLOCK = 128  # candidates judged at once: their overlap matrices stay in the cache
+_READ, _BLOCK = 512, 64  # candidates held against those that stayed, and against each other, at once
 
 
 def nms(candidates: Detections, iou: float = DEFAULT_IOU, limit: int = MAX_DETECTIONS) -> Detections:
     """Best first: each candidate stays unless one that stayed, of its class, overlaps it by more than `iou`."""
-    ranked = candidates.best_first()
-    kept = np.zeros(0, np.intp)
-    for start in range(0, len(ranked), _BLOCK):
-        block = np.arange(start, min(start + _BLOCK, len(ranked)))
-        if len(kept):
-            block = block[~_clashes(ranked[kept], ranked[block], iou).any(axis=0)]
-        rivals = ranked[block]
-        kept = np.concatenate([kept, block[_survivors(_clashes(rivals, rivals, iou))]])
-        if len(kept) >= limit:
-            break
-    return ranked[kept[:limit]]
+    order = np.argsort(-candidates.scores, kind="stable")
+    boxes = candidates.boxes
+    table = np.vstack([boxes.T, areas(boxes), candidates.class_ids.astype(np.float32)])  # [6, N]
+    kept, winners, waiting, unread = order[:0], order[:0], order[:0], order
+    while len(kept) < limit and len(waiting) + len(unread):
+        if not len(waiting):  # a low threshold gives thousands, of which the limit needs only the first
+            winners, waiting, unread = kept, unread[:_READ], unread[_READ:]
+        if len(winners):
+            waiting = waiting[~_clashes(table.take(winners, axis=1), table.take(waiting, axis=1), iou).any(axis=0)]
+        block, waiting = waiting[:_BLOCK], waiting[_BLOCK:]
+        rivals = table.take(block, axis=1)
+        winners = block[_survivors(_clashes(rivals, rivals, iou))]
+        kept = np.concatenate([kept, winners])
+    return candidates[kept[:limit]]
 
 
 def areas(boxes: np.ndarray) -> np.ndarray:
@@ -38,18 +41,20 @@ def intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.maximum(width, 0) * np.maximum(height, 0)
 
 
-def _clashes(first: Detections, second: Detections, iou: float) -> np.ndarray:
-    shared = intersections(first.boxes, second.boxes)
-    union = areas(first.boxes)[:, None] + areas(second.boxes) - shared
-    return (shared > iou * union) & (first.class_ids[:, None] == second.class_ids)
+def _clashes(first: np.ndarray, second: np.ndarray, iou: float) -> np.ndarray:
+    """[N, M], of tables [6, N] and [6, M] whose rows are the corners, the area and the class."""
+    a, b = first[:, :, None], second[:, None]
+    width, height = np.maximum(np.minimum(a[2:4], b[2:4]) - np.maximum(a[0:2], b[0:2]), 0)
+    shared = width * height
+    return (shared > iou * (a[4] + b[4] - shared)) & (a[5] == b[5])
 
 
-def _survivors(clashes: np.ndarray) -> np.ndarray:
-    """The greedy result without a loop over boxes: each pass settles at least one more rank, and usually most."""
-    suppresses = np.triu(clashes, 1)  # [better, worse]
-    alive: np.ndarray = np.ones(len(clashes), bool)
-    while True:
-        settled = np.logical_not(suppresses[alive].any(axis=0))
-        if np.array_equal(settled, alive):
-            return alive
-        alive = settled
+def _survivors(clashes: np.ndarray) -> list[int]:
+    """The greedy result. Each row becomes the bits of one integer, so that only survivors cost a turn of the loop."""
+    rows = np.packbits(clashes, axis=1, bitorder="little")
+    content, size = rows.tobytes(), rows.shape[1]
+    alive, survivors = (1 << len(clashes)) - 1, []
+    while alive:
+        survivors.append(best := (alive & -alive).bit_length() - 1)
+        alive &= ~(1 << best | int.from_bytes(content[best * size : (best + 1) * size], "little"))
+    return survivors
