@@ -11,8 +11,9 @@ from tfkd.distillation.settings import Distillation
 from tfkd.errors import UserError
 from tfkd.model.yolo_net import YoloNet
 from tfkd.runtime.resize import prepare
+from tfkd.training.schedule import Schedule
 
-EVERY_METHOD = Distillation(methods=tuple(METHODS))
+EVERY_METHOD = Distillation(methods=tuple(METHODS), fade=0)
 
 
 def test_an_unlike_teacher_teaches_through_plain_fit_and_stays_frozen():
@@ -33,6 +34,21 @@ def test_an_unlike_teacher_teaches_through_plain_fit_and_stays_frozen():
     assert (adapter.numpy() != adapter_before).any()
     assert all(map(np.array_equal, distiller.teacher.get_weights(), YoloNet(teacher).get_weights()))
     assert distiller.net.count_params() == count_parameters(student.network)
+
+
+@pytest.mark.parametrize("scheduled_steps", [None, 4])
+def test_the_teacher_fades_and_the_student_then_trains_as_if_alone(scheduled_steps):
+    student, teacher = tiny_model(), tiny_model(size=(64, 64), seed=1)
+    settings = EVERY_METHOD.model_copy(update={"fade": 0.5})
+    distiller, batch = Distiller(YoloNet(student), YoloNet(teacher), settings), random_batch(teacher)
+    distiller.compile(keras.optimizers.SGD(0.0))
+    schedule = [Schedule(lambda progress: 0.0, scheduled_steps)] if scheduled_steps else []
+    stream = (batch for _ in itertools.count())
+    history = distiller.fit(stream, epochs=8, steps_per_epoch=1, callbacks=schedule, shuffle=False, verbose=0).history
+    strengths = [1, 0.5, 0, 0] if scheduled_steps else [1, 0.75, 0.5, 0.25, 0, 0, 0, 0]
+    for term in ("pkd", "imitation", "soft_box"):
+        assert np.divide(history[term], history[term][0]) == pytest.approx(strengths, abs=1e-5)
+    assert history["loss"][-1] == pytest.approx(sum(history[term][-1] for term in ("objectness", "class", "box")))
 
 
 def test_the_teachers_classes_are_matched_by_name():

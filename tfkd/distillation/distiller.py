@@ -7,6 +7,7 @@ from keras import ops
 
 from tfkd.darknet.network import Network
 from tfkd.data.frame import Frame, coarsest_stride
+from tfkd.distillation.fading import Fading
 from tfkd.distillation.features import feature_layers
 from tfkd.distillation.imitation import Imitation
 from tfkd.distillation.iou import Iou
@@ -20,6 +21,7 @@ from tfkd.model.yolo_net import YoloNet
 from tfkd.runtime.resize import GREY_WEIGHTS
 from tfkd.training.losses import Labels, label_targets, yolo_loss
 from tfkd.training.predictions import Predictions, decode
+from tfkd.training.schedule import Schedule
 from tfkd.training.settings import LossName
 from tfkd.training.trainer import Trainer
 
@@ -51,6 +53,13 @@ class Distiller(Trainer):
             METHODS[name](settings, student.network, teacher.network) for name in dict.fromkeys(settings.methods or ())
         ]
         self.track_terms(term for method in self.methods for term in method.terms)
+        self.fade = settings.fade
+        self.strength = self.add_weight((), "ones", trainable=False, name="strength")
+
+    def fit(self, *arguments: Any, callbacks: Any = None, **options: Any) -> Any:
+        schedule = next((one for one in callbacks or () if isinstance(one, Schedule)), None)
+        fading = [Fading(self.fade, schedule)] if self.fade else []
+        return super().fit(*arguments, callbacks=[*fading, *(callbacks or ())], **options)
 
     def train_step(self, *arguments: Any) -> Any:
         """The teacher runs first, outside the gradient; Keras then takes the step. JAX passes its state first."""
@@ -71,15 +80,29 @@ class Distiller(Trainer):
         lesson = Lesson(student, teacher, *features, labels, self.loss_name, labelled_slots=ops.sum(targets.weight))
         terms = yolo_loss(student, targets, self.loss_name)
         for method in self.methods:
-            terms |= method.loss_terms(lesson)
+            terms |= {name: self.strength * value for name, value in method.loss_terms(lesson).items()}
         return terms
 
     def _with_teacher(self, data: tuple[Tensor, Labels], state: Any = None) -> tuple[Tensor, Labels]:
         images, labels = data[:2]
         if state is None:
-            return images, {**labels, "teacher": self._run(self.teacher, images, training=False)}
+            return images, {**labels, "teacher": self._ask_teacher(images)}
         with keras.StatelessScope(list(zip(self.non_trainable_variables, state[1], strict=True))):
             return self._with_teacher(data)
+
+    def _ask_teacher(self, images: Tensor) -> Outputs:
+        """Once it has fallen silent, the teacher is not run."""
+        network, size = self.teacher.network, self._size_for(self.teacher.network, images)
+
+        def zeros(index: int) -> Tensor:
+            rows, columns = (side // network.stride_of(index) for side in size)
+            return ops.zeros((ops.shape(images)[0], rows, columns, network.shapes[index].channels), "float32")
+
+        return ops.cond(
+            self.strength > 0,
+            lambda: self._run(self.teacher, images, training=False),
+            lambda: {"heads": [*map(zeros, network.yolos)], "features": [*map(zeros, feature_layers(network))]},
+        )
 
     def _run(self, net: YoloNet, images: Tensor, training: bool) -> Outputs:
         outputs = net.layer_outputs(self.as_seen_by(net.network, images), training)
@@ -88,13 +111,16 @@ class Distiller(Trainer):
             "features": [ops.cast(outputs[index], "float32") for index in feature_layers(net.network)],
         }
 
-    def as_seen_by(self, network: Network, images: Tensor) -> Tensor:
+    def _size_for(self, network: Network, images: Tensor) -> tuple[int, ...]:
         stride = coarsest_stride(network)
         exact = (
             images.shape[1] * network.height / self.frame.height,
             images.shape[2] * network.width / self.frame.width,
         )
-        size = tuple(stride * max(1, round(side / stride)) for side in exact)
+        return tuple(stride * max(1, round(side / stride)) for side in exact)
+
+    def as_seen_by(self, network: Network, images: Tensor) -> Tensor:
+        size = self._size_for(network, images)
         if size != tuple(images.shape[1:3]):
             images = ops.image.resize(images, size)  # half-pixel bilinear, as the runtime's
         if network.channels < images.shape[3]:

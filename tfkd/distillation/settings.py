@@ -19,6 +19,7 @@ class Distillation(Settings):
     psi: float = Field(default=0.5, ge=0, lt=1)
     adapter: bool = True
     pkd_weight: float = Field(default=6.0, ge=0)
+    fade: float = Field(default=0.5, ge=0, le=1)  # the share of the steps in which all weights fall to 0; 0 for never
     footage_images: int = Field(default=10_000, ge=1)  # at most; the teacher must label each before training starts
 
     def with_methods_chosen(self, new_student: bool = True) -> Self:
