@@ -47,6 +47,19 @@ def test_two_budgets_share_the_cut_by_importance():
             np.testing.assert_array_equal(np.sort(np.abs(layer.norm.gamma)), best)
 
 
+def test_channels_are_cut_where_they_cost_most():
+    model = pyramid()
+    for layer in model.weights.values():
+        if layer.norm:
+            layer.norm.gamma[...] = np.linspace(1, 1.1, len(layer.bias))
+    by_size, by_work = (
+        widths(cut_to_fit(model, [Budget("units", cost, 0.75 * cost(model.network))]))
+        for cost in (count_parameters, count_macs)
+    )
+    assert by_size[0] == 16 and min(by_size[2:4]) < 64
+    assert by_work[2:4] == [64, 64] and min(by_work[:2]) < 16
+
+
 @pytest.mark.parametrize("seed", range(15))
 def test_no_channel_could_be_given_back(seed):
     model = random_model(seed)

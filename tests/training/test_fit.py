@@ -12,14 +12,14 @@ from tfkd.data.batches import Batches
 from tfkd.data.read import read_dataset
 from tfkd.errors import UserError
 from tfkd.model.yolo_net import YoloNet
-from tfkd.slimming import cut_by_ratio
+from tfkd.slimming import cut_by_ratio, faded_ratio
 from tfkd.training.checkpoint import Checkpoint
 from tfkd.training.feeding import fed_safely
 from tfkd.training.optimizers import ConvMuon, make_optimizer, orthogonalize
 from tfkd.training.pace import seconds_per_step
 from tfkd.training.schedule import Schedule, learning_rate
 from tfkd.training.settings import Training
-from tfkd.training.sparsity import MOST_PULL, TOTAL_PULL, FadeOut, PullScales, self_tuned_pulls
+from tfkd.training.sparsity import FadeOut, PullScales
 from tfkd.training.trainer import Trainer
 
 
@@ -133,24 +133,38 @@ def test_the_papers_schedule_drops_tenfold_at_70_and_90_percent():
     assert rates == pytest.approx([0.0025, 0.005, 0.0005, 0.00005])
 
 
-def test_the_pull_is_resistible_on_a_short_schedule_and_bounded_on_a_long_one():
-    settings = Training(learning_rate=0.003)
-    assert self_tuned_pulls(settings, 50, mean_scale=1).max() == pytest.approx(MOST_PULL * 0.003)
-    assert self_tuned_pulls(settings, 50_000, mean_scale=2).sum() == pytest.approx(2 * TOTAL_PULL)
+def test_the_papers_pull_is_what_their_loss_term_does_under_sgd():
+    trainer = compiled(tiny_model(), keras.optimizers.SGD(0.0))
+    gamma = trainer.net.convolutions["0"].gamma
+    gamma.assign([1, -1, 0.05, -0.05, 0, 2, 2, 2])
+    settings = Training(learning_rate=0.1, momentum=0.9, schedule="constant", warmup=0)
+    repeat(trainer, random_batch(tiny_model()), 2, 10, [PullScales(trainer.net, settings, 20, alpha=0.01)])
+    # 0.01 · 0.1 / (1 − 0.9) in each of ten steps, and a hundredth of that in ten more
+    np.testing.assert_allclose(gamma.numpy(), [0.899, -0.899, 0, 0, 0, 1.899, 1.899, 1.899], atol=1e-5)
 
 
-def test_sparse_training_pulls_every_scale_and_fades_out_those_to_be_cut():
+def faded(model, optimizer, ratio, steps):
+    trainer = compiled(model, optimizer)
+    fading = FadeOut(trainer.net, lambda one, part: cut_by_ratio(one, part * ratio), steps)
+    repeat(trainer, random_batch(model), -(-steps // 10), min(steps, 10), [fading])
+    return trainer.net.to_darknet()
+
+
+@pytest.mark.parametrize(("optimizer", "leaving"), [("Adam", [0, 1]), ("SGD", [6, 7])])
+def test_the_channels_that_matter_least_fade_out(optimizer, leaving):
     model = tiny_model()
-    scales = np.float32([1, -1.1, 0.6, -0.7, 2, 2.1, 2.2, 2.3])
-    model.weights[0].norm.gamma[...] = scales
-    for index in (1, 2):
-        model.weights[index].norm.gamma[...] = np.linspace(3, 4, 16)
-    trainer = compiled(model, keras.optimizers.SGD(0.0))
-    callbacks = [
-        PullScales(trainer.net, np.full(20, 0.01)),
-        FadeOut(trainer.net, lambda one: cut_by_ratio(one, 0.05), 20),
-    ]
-    repeat(trainer, random_batch(model), 2, 10, callbacks)
-    np.testing.assert_allclose(
-        trainer.net.convolutions["0"].gamma.numpy(), [0.8, -0.9, 0, 0, 1.8, 1.9, 2, 2.1], atol=1e-5
-    )
+    model.weights[0].norm.gamma[...] = scales = np.float32([3, -3, 2, 2, 2, 2, 0.5, -0.5])
+    model.weights[0].bias[...] = 0.25
+    model.weights[1].kernel[:, :, :2] = 0  # nothing reads the two largest scales, which only Adam can tell
+    layer = faded(model, getattr(keras.optimizers, optimizer)(0.0), 0.05, 20).weights[0]
+    stays = ~np.isin(np.arange(8), leaving)
+    np.testing.assert_array_equal(layer.norm.gamma, scales * stays)
+    np.testing.assert_array_equal(layer.bias, 0.25 * stays)
+
+
+@pytest.mark.parametrize(("ratio", "steps"), [(0.5, 1), (0.5, 7), (0.95, 30)])
+def test_cutting_a_faded_model_changes_nothing_even_at_the_borders(ratio, steps):
+    model = faded(tiny_model(), keras.optimizers.Adam(1e-2), ratio, steps)
+    cut, images = cut_by_ratio(model, faded_ratio(model)), random_batch(model)[0]
+    assert sum(len(cut.weights[index].bias) for index in range(3)) == {0.5: 20, 0.95: 1 + 2 + 2}[ratio]
+    np.testing.assert_allclose(YoloNet(cut)(images)[0], YoloNet(model)(images)[0], atol=1e-5)

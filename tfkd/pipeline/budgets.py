@@ -9,7 +9,7 @@ from tfkd.darknet.network import Network
 from tfkd.export.budgets import estimate_arena, estimate_flash
 from tfkd.export.targets import Target
 from tfkd.pipeline.recipe import Slim
-from tfkd.slimming import Budget, cut_by_ratio, cut_to_fit, require_reachable
+from tfkd.slimming import Budget, cut_by_ratio, cut_to_fit, faded_ratio, require_reachable
 
 
 def budgets_of(settings: Slim, target: Target | None) -> list[Budget]:
@@ -35,13 +35,25 @@ def require_slimmable(network: Network, settings: Slim, target: Target | None) -
     require_reachable(network, budgets_of(settings, target), settings.keep_share, channel_multiple(settings, target))
 
 
-def cut_for(model: DarknetModel, settings: Slim, target: Target | None, rounds: int = 1, done: int = 0) -> DarknetModel:
-    """The next of `rounds` cuts, each of which goes an equal factor of the way."""
-    multiple, rest = channel_multiple(settings, target), 1 - 1 / (rounds - done)
-    if settings.ratio:
-        model = cut_by_ratio(model, 1 - (1 - settings.ratio) ** (1 / rounds), settings.keep_share, multiple)
+def cut_for(
+    model: DarknetModel,
+    settings: Slim,
+    target: Target | None,
+    rounds: int = 1,
+    done: int = 0,
+    part: float = 1,
+    faded: bool = False,
+) -> DarknetModel:
+    """`part` of the next of `rounds` cuts, each of which goes an equal factor of the way.
+
+    In a `faded` model the choice has been made, and the ratio takes the channels whose γ is 0.
+    """
+    multiple, rest = channel_multiple(settings, target), 1 - part / (rounds - done)
     budgets = [
         replace(budget, limit=budget.limit * max(1, budget.cost(model.network) / budget.limit) ** rest)
         for budget in budgets_of(settings, target)
     ]
+    if settings.ratio:
+        ratio = faded_ratio(model) if faded else 1 - (1 - settings.ratio) ** (part / rounds)
+        model = cut_by_ratio(model, ratio, settings.keep_share, multiple)
     return cut_to_fit(model, budgets, settings.keep_share, multiple)

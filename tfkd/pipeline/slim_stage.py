@@ -20,7 +20,7 @@ from tfkd.pipeline.run_folder import read_json
 from tfkd.pipeline.scoring import score
 from tfkd.report.schema import GammaHistogram, LayerChannels, Slimming
 from tfkd.slimming import prunable_layers
-from tfkd.training.sparsity import FadeOut, PullScales, published_pulls, scales_of, self_tuned_pulls
+from tfkd.training.sparsity import FadeOut, PullScales, scales_of
 
 HISTOGRAMS = "gammas.json"
 
@@ -48,7 +48,7 @@ def slim(job: Job, before: Outcome, target: Target | None, teacher: DarknetModel
             GammaHistogram(**{**saved, "epoch": saved["epoch"] + len(current.record.history)})
             for saved in read_json(sparse.folder / HISTOGRAMS).values()
         ]
-        cut = score(job, YoloNet(narrow(sparse.model)))
+        cut = score(job, YoloNet(narrow(sparse.model, faded=not settings.alpha)))
         current = fit(job, Fit("finetune", cut.model, teacher)).after(sparse.after(current))
     advice = "Cut less, or raise finetune.epochs or slim.rounds in a recipe."
     require_unruined("Slimming", before.record.val, current.record.val, advice, kept_share=0.5)
@@ -60,15 +60,14 @@ def slim(job: Job, before: Outcome, target: Target | None, teacher: DarknetModel
     return Slimmed(cut, current, Slimming(gammas=histograms, layers=layers))
 
 
-def _sparse_fit(job: Job, model: DarknetModel, narrow: Callable[[DarknetModel], DarknetModel], asked: Any) -> Fit:
+def _sparse_fit(job: Job, model: DarknetModel, narrow: Callable[..., DarknetModel], asked: Any) -> Fit:
     settings, alpha = job.recipe.sparse, job.recipe.slim.alpha
 
     def callbacks(net: YoloNet, steps: int, folder: Path) -> list[keras.callbacks.Callback]:
         log = _HistogramLog(net, folder / HISTOGRAMS)
         if alpha:
-            return [PullScales(net, published_pulls(settings, steps, alpha)), log]
-        pulls = self_tuned_pulls(settings, steps, np.abs(_gammas(model)).mean())
-        return [PullScales(net, pulls), FadeOut(net, narrow, steps), log]
+            return [PullScales(net, settings, steps, alpha), log]
+        return [FadeOut(net, lambda model, part: narrow(model, part=part), steps), log]
 
     # The published pull does not know how far the cut will go, so one sparse model serves every ratio.
     return Fit("sparse", model, callbacks=callbacks, also_depends_on=alpha or asked)

@@ -1,8 +1,8 @@
 """Cutting no more than is needed to meet budgets, whatever they measure.
 
-The search starts from the narrowest network and gives channels back, the most important first, skipping those that
-would break a budget. Layers that no budget depends on therefore end up whole. Going the other way would stall on a
-peak such as RAM: where two layers share the maximum, cutting either one gains nothing.
+The search starts from the narrowest network and gives channels back, the most important for their price first,
+skipping those that would break a budget. Layers that no budget depends on therefore end up whole. Going the other way
+would stall on a peak such as RAM: where two layers share the maximum, cutting either one gains nothing.
 """
 
 from collections.abc import Callable, Sequence
@@ -34,7 +34,7 @@ def cut_to_fit(
         return model
     require_reachable(model.network, budgets, keep_share, multiple)
     groups = find_groups(model.network)
-    ranking = rank(model, groups)
+    ranking = rank(model, groups, _prices(groups, budgets))
     counts = _widest(groups, ranking.order, least_counts(groups, keep_share, multiple), budgets, multiple)
     return cut(model, ranking, counts)
 
@@ -58,6 +58,19 @@ def require_reachable(
             f"Cutting channels cannot make this network fit: {'; '.join(missed)}. {rule}. "
             "Raise the budget to that figure or choose a smaller network; a smaller input also needs less RAM."
         )
+
+
+def _prices(groups: ChannelGroups, budgets: Sequence[Budget]) -> np.ndarray:
+    """[families]: the share of the broken budgets that one group takes. A network's first layers come cheap."""
+    broken = [(budget, whole) for budget in budgets if (whole := budget.cost(groups.network)) > budget.limit]
+
+    def spent(counts: np.ndarray) -> float:
+        network = narrowed(groups, counts)
+        return sum(budget.cost(network) / whole for budget, whole in broken)
+
+    halves = np.diag(groups.sizes // 2)
+    prices = np.array([len(broken) - spent(groups.sizes - half) for half in halves]) / np.maximum(halves.sum(axis=1), 1)
+    return np.maximum(prices, 1e-9)
 
 
 def _widest(

@@ -22,7 +22,8 @@ class Ranking:
         return {index: stays[groups] for index, groups in self.groups.of_layer.items()}
 
 
-def rank(model: DarknetModel, groups: ChannelGroups) -> Ranking:
+def rank(model: DarknetModel, groups: ChannelGroups, prices: np.ndarray | None = None) -> Ranking:
+    """With `prices` [families], of one group each, the order is by γ² for the price."""
     importance = np.zeros(groups.count)
     for index, layer in model.weights.items():
         if layer.norm:
@@ -30,5 +31,6 @@ def rank(model: DarknetModel, groups: ChannelGroups) -> Ranking:
     by_family = tuple(family[np.argsort(-importance[family], kind="stable")] for family in groups.families)
     # Among equal γ, as in an untrained network, all layers lose the same share.
     places = np.concatenate([np.arange(size) / size for size in groups.sizes])
-    order = np.lexsort((places, -importance[np.concatenate(by_family)]))
-    return Ranking(groups, by_family, np.repeat(np.arange(len(by_family)), groups.sizes)[order])
+    families = np.repeat(np.arange(len(by_family)), groups.sizes)
+    worth = importance[np.concatenate(by_family)] ** 2 / (1 if prices is None else prices[families])
+    return Ranking(groups, by_family, families[np.lexsort((places, -worth))])

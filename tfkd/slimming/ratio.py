@@ -5,7 +5,7 @@ import numpy as np
 from tfkd.darknet.model import DarknetModel
 from tfkd.errors import UserError
 from tfkd.slimming.cutting import cut
-from tfkd.slimming.groups import find_groups
+from tfkd.slimming.groups import find_groups, prunable_layers
 from tfkd.slimming.ranking import rank
 from tfkd.slimming.widths import KEEP_SHARE, least_counts, rounded_up
 
@@ -23,3 +23,9 @@ def cut_by_ratio(model: DarknetModel, ratio: float, keep_share: float = KEEP_SHA
     counts = groups.sizes - np.bincount(below_threshold, minlength=len(groups.families))
     safe_counts = np.maximum(counts, least_counts(groups, keep_share, multiple))
     return cut(model, ranking, rounded_up(groups, safe_counts, multiple))
+
+
+def faded_ratio(model: DarknetModel) -> float:
+    """The share of the prunable channels whose γ is 0."""
+    norms = (model.weights[index].norm for index in prunable_layers(model.network))
+    return float(np.mean(np.concatenate([norm.gamma == 0 for norm in norms if norm])))
