@@ -17,11 +17,18 @@ from experiment import Classes, Experiment, print_table
 from tfkd.darknet.fold import fold_batch_norm
 from tfkd.darknet.folder import load_model
 from tfkd.darknet.model import BATCH_NORM_EPSILON, DarknetModel
+from tfkd.darknet.network import Upsample
 from tfkd.data.batches import Batches
+from tfkd.export.check import check
 from tfkd.export.targets import load_target
 from tfkd.pipeline.inputs import spread_images
 from tfkd.runtime.bench import benchmark
+from tfkd.runtime.detector import load_detector
+from tfkd.runtime.images import read_image
+from tfkd.runtime.litert import start_interpreter
 
+REFERENCE_MODELS = sorted((Path(__file__).parents[1] / "tflite/models").glob("*.tflite"), reverse=True)
+INVOKES = 300
 Row = tuple[str, float, str, float]  # what is timed and its milliseconds, then the same of what it is compared with
 
 
@@ -29,6 +36,7 @@ def main(
     data: Path,
     student: Annotated[Path, typer.Argument(help="A trained model folder.")],
     teacher: Annotated[Path, typer.Argument(help="A trained model folder.")],
+    beside: Annotated[list[Path] | None, typer.Option(help="Another maker's int8 file.")] = None,
     classes: Classes = None,
     rounds: Annotated[int, typer.Option(help="The rivals take turns, and the median counts.")] = 5,
     seconds: Annotated[float, typer.Option(help="Of each turn.")] = 2,
@@ -37,13 +45,14 @@ def main(
         experiment, model = Experiment.on(data, Path(scratch), classes, None, test=False), load_model(student)
         rows = [
             *training(experiment, model, load_model(teacher), rounds, seconds),
-            inference(experiment, model),
+            *(after_invoke(experiment, path) for path in REFERENCE_MODELS),
             start(),
         ]
     print_table(
         ["Timed", "ms", "Against", "ms", "Ratio"],
         ([name, f"{ms:.2f}", other, f"{theirs:.2f}", f"{ms / theirs:.2f}"] for name, ms, other, theirs in rows),
     )
+    side_by_side([*REFERENCE_MODELS, *(beside or ())])
 
 
 def training(
@@ -62,33 +71,40 @@ def training(
     taught_batches = Batches(samples, model.network, teacher=teacher.network)
     calibrated = calibrate(model, spread_images([sample.path for sample in samples], 8))
 
-    def step_of(trainer: Trainer, source: Batches = batches, settings: Any = recipe.student) -> Callable[[], float]:
+    def step_of(trainer: Trainer, source: Batches = batches, settings: Any = recipe.student) -> Callable[..., float]:
         trainer.compile(make_optimizer(settings), jit_compile=False)
         return partial(seconds_per_step, trainer, source, seconds)
 
+    taught = step_of(Distiller(YoloNet(model), YoloNet(fold_batch_norm(teacher))), taught_batches)
     timers = {
         "stock": step_of(Trainer(in_stock_layers(model))),
         "plain": step_of(Trainer(YoloNet(model))),
-        "distilled": step_of(Distiller(YoloNet(model), YoloNet(fold_batch_norm(teacher))), taught_batches),
+        "taught": taught,
+        "faded": partial(taught, late=True),
         "qat": step_of(Trainer(QuantizedNet(calibrated)), settings=recipe.qat),
         "loading": lambda: timeit.timeit(partial(next, batches.stream()), number=30) / 30,
         "assigning": assigning(model, batches),
     }
     turns = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
     ms = {name: 1000 * statistics.median(turn[name] for turn in turns) for name in timers}
+    fade = recipe.distillation.fade
     return [
         ("A step in stock Keras layers", ms["stock"], "A plain step", ms["plain"]),
         ("Loading, augmenting and assigning a batch", ms["loading"] + ms["assigning"], "A plain step", ms["plain"]),
-        ("A distilled step", ms["distilled"], "A plain step", ms["plain"]),
+        ("A step while the teacher teaches", ms["taught"], "A plain step", ms["plain"]),
+        ("A distilled step on average", fade * ms["taught"] + (1 - fade) * ms["faded"], "A plain step", ms["plain"]),
         ("A QAT step", ms["qat"], "A plain step", ms["plain"]),
     ]
 
 
 def in_stock_layers(model: DarknetModel) -> Any:
-    """The same graph, with Keras's own Conv2D and BatchNormalization."""
+    """The same graph, with Keras's own Conv2D, BatchNormalization and UpSampling2D."""
     import keras
 
     from tfkd.model.yolo_net import YoloNet
+
+    strides = {layer.stride for layer in model.network.layers if isinstance(layer, Upsample)}
+    upsampling = {stride: keras.layers.UpSampling2D(stride) for stride in strides}
 
     class StockNet(YoloNet):
         def make_convolution(self, model: DarknetModel, index: int) -> Any:
@@ -98,6 +114,9 @@ def in_stock_layers(model: DarknetModel) -> Any:
             ]
             layers += [keras.layers.BatchNormalization(epsilon=BATCH_NORM_EPSILON)] * conv.batch_normalize
             return keras.Sequential([keras.Input((None, None, inputs)), *layers])
+
+        def upsample(self, x: Any, stride: int) -> Any:
+            return upsampling[stride](x)
 
     return StockNet(model)
 
@@ -116,19 +135,28 @@ def assigning(model: DarknetModel, batches: Batches) -> Callable[[], float]:
     return lambda: timeit.timeit(lambda: targets(labels), number=30) / 30
 
 
-def inference(experiment: Experiment, model: DarknetModel) -> Row:
-    """The int8 file on the frame of test, or else val, that has the most candidates at the model's threshold."""
-    from tfkd.pipeline.shipping import detector_of, to_int8
-    from tfkd.runtime.images import read_image
-
-    dataset, path = experiment.inputs.dataset, experiment.out / "model.tflite"
+def after_invoke(experiment: Experiment, path: Path) -> Row:
+    """On the frame of test, or else val, that has the most candidates at the model's threshold."""
+    dataset, detector = experiment.inputs.dataset, load_detector(path)
     assert dataset
-    content = to_int8(model, load_target("cpu"), [sample.path for sample in experiment.inputs.train]).content
-    path.write_bytes(content)
-    detector, samples = detector_of(content), dataset.splits.get("test") or dataset.split("val")
+    samples = dataset.splits.get("test") or dataset.split("val")
     busiest = max(samples, key=lambda sample: len(detector(read_image(sample.path), iou=1.0)))
-    result = benchmark(path, str(busiest.path), runs=300)
-    return "Decoding and NMS on the busiest frame", result.decode_ms + result.nms_ms, "Invoking", result.invoke_ms
+    result = benchmark(path, str(busiest.path), runs=INVOKES)
+    return f"Decoding and NMS of {path.name}", result.decode_ms + result.nms_ms, "Invoking", result.invoke_ms
+
+
+def side_by_side(paths: list[Path]) -> None:
+    """Any int8 files, on one thread. They take turns, so that all meet the same machine."""
+    interpreters = [start_interpreter(path.read_bytes(), path) for path in paths]
+    turns = [[timeit.timeit(one.invoke, number=10) / 10 for one in interpreters] for _ in range(INVOKES // 10)]
+    times = [1000 * statistics.median(column) for column in zip(*turns, strict=True)]
+
+    def row(path: Path, ms: float) -> list[object]:
+        verdict = check(path.read_bytes(), load_target("stm32h743"))
+        costs = round(verdict.macs / 1e6), path.stat().st_size, verdict.arena_bytes
+        return [path.name, *costs, f"{ms:.2f}", f"{ms / times[0]:.2f}"]
+
+    print_table(["File", "Million MACs", "Bytes", "Arena", "Invoke ms", "Ratio"], map(row, paths, times))
 
 
 def start() -> Row:

@@ -30,7 +30,8 @@ from tfkd.training.schedule import Schedule, learning_rate
 from tfkd.training.settings import Training
 from tfkd.training.trainer import Trainer
 
-DEFAULT_EPOCHS = {"teacher": 30, "student": 60, "sparse": 15, "finetune": 30, "pruning": 15, "qat": 2}
+DEFAULT_EPOCHS = {"teacher": 30, "student": 60, "sparse": 1, "finetune": 3, "pruning": 15, "qat": 2}
+LEAST_DEFAULT_STEPS = {"sparse": 800, "finetune": 2500}  # what a cut needs depends little on the number of images
 LEAST_STEPS = 20  # of a timed stage, and between checkpoints
 RECORD, CHECKPOINT = "stage.json", "checkpoint.npz"
 _SHARED_FOLDER = "--out, on a file system that they share"
@@ -174,13 +175,20 @@ class _Stage:
         if self.settings.epochs:
             return self.settings.epochs * per_epoch
         if clock is None:
-            return DEFAULT_EPOCHS[name] * max(per_epoch, LEAST_STEPS)
-        with on_all_devices(self.job.hardware.distribution):
-            pace = seconds_per_step(self.trainer, self.batches, min(10, 1 + clock.seconds_for(name) / 100))
+            return max(DEFAULT_EPOCHS[name] * max(per_epoch, LEAST_STEPS), LEAST_DEFAULT_STEPS.get(name, 0))
+        pace = self._pace(min(10, 1 + clock.seconds_for(name) / 100))
         steps = int(clock.seconds_for(name, self.scoring_seconds) / pace)
         if steps < LEAST_STEPS:
             self.job.terminal.note(f"{name}: --minutes leaves no time for it, so the run will take longer.")
         return max(LEAST_STEPS, steps)
+
+    def _pace(self, for_seconds: float) -> float:
+        fade = self.distillation.fade if self.what.teacher else 0
+        with on_all_devices(self.job.hardware.distribution):
+            if not fade:
+                return seconds_per_step(self.trainer, self.batches, for_seconds)
+            early, late = (seconds_per_step(self.trainer, self.batches, for_seconds / 2, one) for one in (False, True))
+        return fade * early + (1 - fade) * late
 
     def _train(self, steps: int, folder: Path) -> StageRecord:
         job, name, checkpoint = self.job, self.what.stage, Checkpoint(folder / CHECKPOINT)

@@ -9,14 +9,20 @@ from tfkd.data.batches import Batches
 from tfkd.training.checkpoint import training_state
 
 WARM_UP_STEPS = 3  # they build the graph and its kernels
+_ENDLESS = 1_000_000  # steps
 
 
-def seconds_per_step(model: keras.Model, batches: Batches, for_seconds: float) -> float:
-    """Times real steps of a compiled model, and then puts every variable back as it was."""
+def seconds_per_step(model: keras.Model, batches: Batches, for_seconds: float, late: bool = False) -> float:
+    """Times real steps of a compiled model, and then puts every variable back as it was.
+
+    `late` steps are those at the end of training, when a teacher has faded.
+    """
     variables = training_state(model)
     before = [variable.numpy() for variable in variables]
     stopwatch = _Stopwatch(for_seconds)
-    model.fit(batches.stream(), steps_per_epoch=1_000_000, shuffle=False, verbose=0, callbacks=[stopwatch])
+    if late:
+        model.optimizer.iterations.assign(_ENDLESS)
+    model.fit(batches.stream(), steps_per_epoch=_ENDLESS, shuffle=False, verbose=0, callbacks=[stopwatch])
     for variable, value in zip(variables, before, strict=True):
         variable.assign(value)
     return (stopwatch.starts[-1] - stopwatch.starts[0]) / (len(stopwatch.starts) - 1)
