@@ -18,7 +18,9 @@ from tfkd.darknet.fold import fold_batch_norm
 from tfkd.darknet.folder import load_model
 from tfkd.darknet.model import BATCH_NORM_EPSILON, DarknetModel
 from tfkd.darknet.network import Upsample
+from tfkd.darknet.transfer import for_grey
 from tfkd.data.batches import Batches
+from tfkd.data.sizes import is_grey
 from tfkd.export.check import check
 from tfkd.export.targets import load_target
 from tfkd.pipeline.inputs import spread_images
@@ -67,6 +69,7 @@ def training(
     from tfkd.training.trainer import Trainer
 
     samples, recipe = experiment.inputs.train, experiment.recipe
+    teacher = for_grey(teacher) if is_grey(samples) else teacher  # as the commands do
     batches = Batches(samples, model.network, cache=experiment.cache)
     taught_batches = Batches(samples, model.network, teacher=teacher.network)
     calibrated = calibrate(model, spread_images([sample.path for sample in samples], 8))

@@ -6,6 +6,7 @@ import pytest
 
 from tests.tiny import labels_for, random_batch, tiny_model
 from tfkd.darknet.costs import count_parameters
+from tfkd.darknet.transfer import for_grey
 from tfkd.distillation.distiller import METHODS, Distiller
 from tfkd.distillation.settings import Distillation
 from tfkd.errors import UserError
@@ -49,6 +50,13 @@ def test_the_teacher_fades_and_the_student_then_trains_as_if_alone(scheduled_ste
     for term in ("pkd", "imitation", "soft_box"):
         assert np.divide(history[term], history[term][0]) == pytest.approx(strengths, abs=1e-5)
     assert history["loss"][-1] == pytest.approx(sum(history[term][-1] for term in ("objectness", "class", "box")))
+
+
+def test_a_colour_teacher_made_grey_says_the_same_of_grey_images():
+    teacher = tiny_model()
+    grey = random_batch(teacher)[0][..., :1]
+    assert for_grey(teacher).network.channels == 1
+    np.testing.assert_allclose(YoloNet(for_grey(teacher))(grey)[0], YoloNet(teacher)(grey.repeat(3, 3))[0], atol=1e-5)
 
 
 def test_the_teachers_classes_are_matched_by_name():

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from tfkd.darknet.model import ConvWeights
+from tfkd.darknet.model import ConvWeights, DarknetModel
 from tfkd.darknet.network import IMAGE, Conv, Dropout, Layer, Network, Shortcut
 from tfkd.darknet.source import Source, read_source
 from tfkd.errors import UserError
@@ -39,6 +39,16 @@ def fill(
         if yolo := network.yolos.get(index + 1):
             filled[index] = _merged_head(weights[index], filled[index], len(yolo.mask), pairs)
     return filled, _describe(network, source, shared, [classes[own] for own in pairs])
+
+
+def for_grey(model: DarknetModel) -> DarknetModel:
+    """With one input channel, and the same outputs for a grey image. Unchanged unless only its stem reads the image."""
+    network, stem = model.network, model.network.convolutions.get(0)
+    readers = [index for index in range(len(network.layers)) if IMAGE in network.inputs_of(index)]
+    if readers != [0] or not stem or stem.groups > 1:
+        return model
+    weights = {**model.weights, 0: _with_input_channels(model.weights[0], 1)}
+    return replace(model, network=replace(network, channels=1), weights=weights)
 
 
 def shared_layers(network: Network, other: Network) -> set[int]:

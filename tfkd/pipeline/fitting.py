@@ -12,7 +12,9 @@ import keras
 from tfkd.darknet.fold import fold_batch_norm
 from tfkd.darknet.folder import load_model, save_model
 from tfkd.darknet.model import DarknetModel
+from tfkd.darknet.transfer import for_grey
 from tfkd.data.batches import Batches
+from tfkd.data.sizes import is_grey
 from tfkd.distillation.distiller import Distiller
 from tfkd.errors import UserError
 from tfkd.files import write_json
@@ -117,6 +119,14 @@ class _Stage:
         return Outcome(load_model(folder), record, folder)
 
     @cached_property
+    def teacher(self) -> DarknetModel | None:
+        """As it runs beside the student. Colour batches of grey images would take a third longer."""
+        teacher, inputs = self.what.teacher, self.job.inputs
+        if teacher and self.what.model.network.channels == 1 and is_grey(inputs.train) and is_grey(inputs.unlabelled):
+            teacher = for_grey(teacher)
+        return teacher and fold_batch_norm(teacher)
+
+    @cached_property
     def batches(self) -> Batches:
         job, what = self.job, self.what
         return Batches(
@@ -125,7 +135,7 @@ class _Stage:
             self.settings.batch_size,
             job.recipe.augmentation,
             seed=job.recipe.seed * len(DEFAULT_EPOCHS) + list(DEFAULT_EPOCHS).index(what.stage),
-            teacher=what.teacher.network if what.teacher else None,
+            teacher=self.teacher.network if self.teacher else None,
             model_labelled=labelled_footage(job, what.teacher, what.model.classes),
             cache=job.cache,
             shard=(job.hardware.process, job.hardware.processes),
@@ -136,7 +146,7 @@ class _Stage:
         what, loss, hardware = self.what, self.settings.loss, self.job.hardware
         with on_all_devices(hardware.distribution):
             net = what.make_net(what.model)
-            teacher = YoloNet(fold_batch_norm(what.teacher)) if what.teacher else None
+            teacher = YoloNet(self.teacher) if self.teacher else None
             trainer = Distiller(net, teacher, self.distillation, loss) if teacher else Trainer(net, loss)
             trainer.compile(make_optimizer(self.settings), jit_compile=False if what.stage == "qat" else "auto")
             trainer.optimizer.build(trainer.trainable_variables)
