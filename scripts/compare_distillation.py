@@ -116,14 +116,21 @@ def unlabelled(
 
 
 @app.command()
-def pair(data: Path, out: Path, classes: Classes = None, recipe: RecipeName = None, test: Test = False) -> None:
-    """The recipe's teacher, and its student alone and distilled, with the size and speed of their int8 files."""
+def pair(
+    data: Path,
+    out: Path,
+    teacher: Teacher = None,
+    classes: Classes = None,
+    recipe: RecipeName = None,
+    test: Test = False,
+) -> None:
+    """A teacher, and the recipe's student alone and distilled, with the size and speed of their int8 files."""
     experiment = Experiment.on(data, out, classes, recipe, test)
-    teacher = experiment.teacher(None)
+    model = experiment.teacher(teacher)
     models = {
-        "Teacher": teacher,
+        "Teacher": model,
         "Student alone": experiment.train().model,
-        "Distilled": experiment.train(teacher=teacher).model,
+        "Distilled": experiment.train(teacher=model).model,
     }
 
     def row(name: str) -> list[object]:

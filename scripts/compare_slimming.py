@@ -9,7 +9,7 @@ import typer
 from experiment import Changes, Classes, Experiment, RecipeName, Teacher, Test, print_table
 
 from tfkd.darknet.costs import count_macs, count_parameters
-from tfkd.darknet.folder import load_model
+from tfkd.darknet.folder import load_model, save_model
 from tfkd.darknet.initial import initial_weights
 from tfkd.darknet.model import DarknetModel
 from tfkd.evaluation.evaluate import evaluate
@@ -36,6 +36,7 @@ def ratios(data: Path, out: Path, classes: Classes = None, recipe: RecipeName = 
     outcomes = {f"{ratio:.0%}": _slim(experiment.changed({"slim.ratio": ratio}), base) for ratio in (0.8, 0.9, 0.95)}
     longer = experiment.changed({"finetune.steps": outcomes["80%"].record.steps})
     outcomes = {"None": fit(longer.job, Fit("finetune", base.model)), **outcomes}
+    save_model(outcomes["None"].model, out / "uncut")  # a teacher for other tables
 
     def row(name: str, outcome: Outcome) -> list[object]:
         scores, (size, milliseconds) = experiment.scores(outcome.model), experiment.timed_int8(outcome.model)
