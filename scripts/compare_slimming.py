@@ -16,6 +16,7 @@ from tfkd.evaluation.evaluate import evaluate
 from tfkd.export.targets import load_target
 from tfkd.pipeline.job import Outcome, StageRecord
 
+RATIOS = (0.7, 0.8, 0.9, 0.95)  # the paper has the last three
 PLAIN: Changes = {"augmentation.splice": 0.0, "augmentation.mixup": 0.0}
 ABLATION: dict[str, tuple[str, Changes]] = {
     "Plain": ("darknet", PLAIN),
@@ -28,12 +29,12 @@ app = typer.Typer(help=__doc__, add_completion=False, no_args_is_help=True)
 
 @app.command()
 def ratios(data: Path, out: Path, classes: Classes = None, recipe: RecipeName = None, test: Test = False) -> None:
-    """The paper's table: the recipe's teacher with 80, 90 and 95% of its channels cut, and uncut with as many steps."""
+    """The paper's table: the recipe's teacher with most of its channels cut, and uncut with as many steps."""
     experiment = Experiment.on(data, out, classes, recipe, test)
     from tfkd.pipeline.fitting import Fit, fit
 
     base = experiment.train("teacher")
-    outcomes = {f"{ratio:.0%}": _slim(experiment.changed({"slim.ratio": ratio}), base) for ratio in (0.8, 0.9, 0.95)}
+    outcomes = {f"{ratio:.0%}": _slim(experiment.changed({"slim.ratio": ratio}), base) for ratio in RATIOS}
     longer = experiment.changed({"finetune.steps": outcomes["80%"].record.steps})
     outcomes = {"None": fit(longer.job, Fit("finetune", base.model)), **outcomes}
     save_model(outcomes["None"].model, out / "uncut")  # a teacher for other tables

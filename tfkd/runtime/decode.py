@@ -55,9 +55,11 @@ def decode(outputs: Sequence[HeadOutput], spec: DetectorSpec, score: float) -> D
     meant, layout = (np.concatenate(parts) for parts in zip(*by_head))
     boxes = _corners(meant[:, 0:2], meant[:, 2:4], layout, np)
     scores = meant[:, OBJECTNESS, None] * meant[:, OBJECTNESS + 1 :]  # [N, K]
-    box_ids, class_ids = np.nonzero((scores >= score) & np.isfinite(boxes).all(axis=1, keepdims=True))
+    if not np.isfinite(boxes).all():
+        scores[~np.isfinite(boxes).all(axis=1)] = np.nan
+    box_ids, class_ids = (scores >= score).nonzero()
     scores = scores[box_ids, class_ids]
-    best = np.argsort(-scores, kind="stable")[:MAX_CANDIDATES]
+    best = (-scores).argsort(kind="stable")[:MAX_CANDIDATES]
     return Detections(boxes.take(box_ids[best], axis=0), scores[best], class_ids[best].astype(np.int64))
 
 

@@ -52,7 +52,8 @@ def as_image(image: np.ndarray) -> np.ndarray:
 def in_source(found: Detections, placement: Placement) -> Detections:
     """Boxes move from the network's input to the source image; those that lie wholly outside it go."""
     boxes = placement.to_source(found.boxes)
-    return Detections(boxes, found.scores, found.class_ids)[areas(boxes) > 0]
+    inside = areas(boxes) > 0
+    return Detections(boxes.compress(inside, axis=0), found.scores[inside], found.class_ids[inside])
 
 
 def load_detector(path: str | Path, device: str | None = None, threads: int = 1) -> Detector:

@@ -13,9 +13,10 @@ _READ, _BLOCK = 512, 64  # candidates held against those that stayed, and agains
 
 def nms(candidates: Detections, iou: float = DEFAULT_IOU, limit: int = MAX_DETECTIONS) -> Detections:
     """Best first: each candidate stays unless one that stayed, of its class, overlaps it by more than `iou`."""
-    order = np.argsort(-candidates.scores, kind="stable")
+    order = (-candidates.scores).argsort(kind="stable")
     boxes = candidates.boxes
-    table = np.vstack([boxes.T, areas(boxes), candidates.class_ids.astype(np.float32)])  # [6, N]
+    table = np.empty((6, len(boxes)), np.promote_types(boxes.dtype, np.float32))
+    table[:4], table[4], table[5] = boxes.T, areas(boxes), candidates.class_ids
     kept, winners, waiting, unread = order[:0], order[:0], order[:0], order
     while len(kept) < limit and len(waiting) + len(unread):
         if not len(waiting):  # a low threshold gives thousands, of which the limit needs only the first
@@ -44,8 +45,8 @@ def intersections(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 def _clashes(first: np.ndarray, second: np.ndarray, iou: float) -> np.ndarray:
     """[N, M], of tables [6, N] and [6, M] whose rows are the corners, the area and the class."""
     a, b = first[:, :, None], second[:, None]
-    width, height = np.maximum(np.minimum(a[2:4], b[2:4]) - np.maximum(a[0:2], b[0:2]), 0)
-    shared = width * height
+    sides = np.minimum(a[2:4], b[2:4]) - np.maximum(a[0:2], b[0:2])
+    shared = np.maximum(sides[0], 0) * sides[1]  # a negative one clashes no more than 0 would
     return (shared > iou * (a[4] + b[4] - shared)) & (a[5] == b[5])
 
 

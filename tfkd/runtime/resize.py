@@ -41,7 +41,7 @@ class Placement:
     def to_source(self, boxes: np.ndarray) -> np.ndarray:
         """Canvas boxes [N, 4] in source pixels, clipped to the source."""
         limit = np.array([self.source_width, self.source_height] * 2, np.float32)
-        return np.clip((boxes - self._offset()) / self._scale(), 0, limit)
+        return np.minimum(np.maximum((boxes - self._offset()) / self._scale(), 0), limit)
 
     def _scale(self) -> np.ndarray:
         return np.array([self.width / self.source_width, self.height / self.source_height] * 2, np.float32)
