@@ -26,7 +26,7 @@ def on_card(row, target):
     return float(cells[TARGETS.index(target)].strip(" *").replace(",", ""))
 
 
-@pytest.mark.parametrize(("target", "most_bytes"), zip(TARGETS, (330_000, 3_000_000), strict=True))
+@pytest.mark.parametrize(("target", "most_bytes"), [("stm32h743", 330_000), ("coral", 3_000_000)])
 def test_a_file_suits_its_target_and_has_its_recipes_network(target, most_bytes):
     verdict = check((MODELS / f"hit-uav-{target}.tflite").read_bytes(), load_target(target))
     assert verdict.problems == ()
