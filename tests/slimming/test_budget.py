@@ -9,7 +9,7 @@ from tfkd.darknet.costs import count_macs, count_parameters
 from tfkd.darknet.model import DarknetModel
 from tfkd.darknet.network import Conv, MaxPool, Network, Yolo
 from tfkd.errors import UserError
-from tfkd.slimming import Budget, cut_to_fit, require_reachable
+from tfkd.slimming import Budget, cut_by_ratio, cut_to_fit, faded_ratio, require_reachable
 from tfkd.slimming.groups import find_groups
 from tfkd.slimming.widths import narrowed
 
@@ -73,6 +73,18 @@ def test_no_channel_could_be_given_back(seed):
     assert narrowed(groups, counts) == cut.network
     for family in np.flatnonzero(counts < groups.sizes):
         assert cost(narrowed(groups, counts + (np.arange(len(counts)) == family))) > limit
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_the_faded_ratio_cuts_exactly_the_groups_whose_scales_are_all_zero(seed):
+    model, random = random_model(seed), np.random.default_rng(seed)
+    groups = find_groups(model.network)
+    counts = random.integers(1, groups.sizes + 1)
+    faded = np.concatenate([family[count:] for family, count in zip(groups.families, counts, strict=True)])
+    for index, layer in model.weights.items():
+        if layer.norm:
+            layer.norm.gamma[np.isin(groups.of_layer[index], faded)] = 0
+    assert cut_by_ratio(model, faded_ratio(model), keep_share=0).network == narrowed(groups, counts)
 
 
 def test_a_model_that_fits_is_left_alone():

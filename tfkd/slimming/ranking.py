@@ -22,12 +22,18 @@ class Ranking:
         return {index: stays[groups] for index, groups in self.groups.of_layer.items()}
 
 
-def rank(model: DarknetModel, groups: ChannelGroups, prices: np.ndarray | None = None) -> Ranking:
-    """With `prices` [families], of one group each, the order is by γ² for the price."""
+def importances(model: DarknetModel, groups: ChannelGroups) -> np.ndarray:
+    """[groups]"""
     importance = np.zeros(groups.count)
     for index, layer in model.weights.items():
         if layer.norm:
             np.maximum.at(importance, groups.of_layer[index], np.abs(layer.norm.gamma))
+    return importance
+
+
+def rank(model: DarknetModel, groups: ChannelGroups, prices: np.ndarray | None = None) -> Ranking:
+    """With `prices` [families], of one group each, the order is by γ² for the price."""
+    importance = importances(model, groups)
     by_family = tuple(family[np.argsort(-importance[family], kind="stable")] for family in groups.families)
     # Among equal γ, as in an untrained network, all layers lose the same share.
     places = np.concatenate([np.arange(size) / size for size in groups.sizes])

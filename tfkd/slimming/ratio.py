@@ -5,8 +5,8 @@ import numpy as np
 from tfkd.darknet.model import DarknetModel
 from tfkd.errors import UserError
 from tfkd.slimming.cutting import cut
-from tfkd.slimming.groups import find_groups, prunable_layers
-from tfkd.slimming.ranking import rank
+from tfkd.slimming.groups import find_groups
+from tfkd.slimming.ranking import importances, rank
 from tfkd.slimming.widths import KEEP_SHARE, least_counts, rounded_up
 
 
@@ -26,6 +26,8 @@ def cut_by_ratio(model: DarknetModel, ratio: float, keep_share: float = KEEP_SHA
 
 
 def faded_ratio(model: DarknetModel) -> float:
-    """The share of the prunable channels whose γ is 0."""
-    norms = (model.weights[index].norm for index in prunable_layers(model.network))
-    return float(np.mean(np.concatenate([norm.gamma == 0 for norm in norms if norm])))
+    """The share of the prunable channels whose γ is 0, as is that of every channel tied to them."""
+    groups = find_groups(model.network)
+    importance, channels = importances(model, groups), groups.spans.sum(axis=1)
+    faded = np.array([np.count_nonzero(importance[family] == 0) for family in groups.families])
+    return float(faded @ channels / (groups.sizes @ channels))
