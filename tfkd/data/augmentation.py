@@ -48,4 +48,4 @@ def effects_pipeline(settings: Augmentation, channels: int) -> albumentations.Co
             transforms += [A.ToGray(p=0.1), A.ChannelShuffle(p=0.05)]
     moves_pixels = settings.effects == "thesis"
     boxes = A.BboxParams("pascal_voc", label_fields=["rows"], min_visibility=MIN_VISIBILITY) if moves_pixels else None
-    return A.Compose(transforms, bbox_params=boxes)
+    return A.Compose(transforms, bbox_params=boxes, is_check_shapes=False)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from tfkd.runtime.resize import Placement
 
 MIN_WINDOW_SIDE = 96  # pixels of the trained network's input; less shows too little context
 OBJECTS_PER_WINDOW_SIDE = 2.2  # measured on the larger objects
+_fit = lru_cache(Placement.fit)  # a step asks a hundred times, and images have few sizes
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class Frame:
         )
 
     def fit(self, width: int, height: int) -> Placement:
-        return Placement.fit(width, height, self.width, self.height, "letterbox" if self.letterbox else "stretch")
+        return _fit(width, height, self.width, self.height, "letterbox" if self.letterbox else "stretch")
 
 
 def coarsest_stride(network: Network) -> int:

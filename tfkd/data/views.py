@@ -30,14 +30,17 @@ def cut(view: View, placement: Placement, width: int, height: int) -> View:
     """
     columns, source_columns, across, left = _span(placement.left, placement.width, view.image.shape[1], width)
     rows, source_rows, down, top = _span(placement.top, placement.height, view.image.shape[0], height)
-    canvas = np.full((height, width, view.image.shape[2]), LETTERBOX_GREY, np.uint8)
-    target = canvas[rows, columns]
-    target[...] = cv2.resize(view.image[source_rows, source_columns], target.shape[1::-1]).reshape(target.shape)
-    whole = view.boxes * np.array([across, down] * 2, np.float32) + np.array([left, top] * 2, np.float32)
-    visible = np.minimum(np.maximum(whole, 0), np.array([width, height] * 2, np.float32))
+    wide, high = columns.stop - columns.start, rows.stop - rows.start
+    canvas = shown = cv2.resize(view.image[source_rows, source_columns], (wide, high)).reshape(high, wide, -1)
+    if (wide, high) != (width, height):
+        canvas = np.full((height, width, view.image.shape[2]), LETTERBOX_GREY, np.uint8)
+        canvas[rows, columns] = shown
+    scale, offset, limit = np.array([(across, down) * 2, (left, top) * 2, (width, height) * 2], np.float32)
+    whole = view.boxes * scale + offset
+    visible = np.minimum(np.maximum(whole, 0), limit)
     # An object larger than the canvas is in view when it fills enough of that.
-    kept = _areas(visible) > MIN_VISIBILITY * np.minimum(_areas(whole), width * height)
-    return View(canvas, visible[kept], view.class_ids[kept], view.weights[kept])
+    kept = (_areas(visible) > MIN_VISIBILITY * np.minimum(_areas(whole), width * height)).nonzero()[0]
+    return View(canvas, visible.take(kept, axis=0), view.class_ids[kept], view.weights[kept])
 
 
 def mirror(view: View) -> View:
@@ -63,7 +66,7 @@ def splice(rows: Sequence[Sequence[View]]) -> View:
             moved.append(View(view.image, boxes, view.class_ids, view.weights))
             left += view.image.shape[1]
         top += row[0].image.shape[0]
-    return _with_all_boxes(np.vstack([np.hstack([view.image for view in row]) for row in rows]), moved)
+    return _with_all_boxes(np.concatenate([np.concatenate([one.image for one in row], axis=1) for row in rows]), moved)
 
 
 def _span(start: int, length: int, source_length: int, canvas_length: int) -> tuple[slice, slice, float, float]:
