@@ -84,7 +84,7 @@ def _new_student(request: Request, inputs: Inputs) -> DarknetModel:
     from tfkd.pipeline.footage import with_objects_found
 
     for_anchors = with_objects_found(
-        request.teacher, classes, evenly(inputs.unlabelled, ANCHOR_IMAGES), request.terminal
+        request.teacher, classes, evenly(inputs.unlabelled, ANCHOR_IMAGES), recipe, request.terminal
     )
     return new_model(recipe.student, classes, for_anchors, recipe.seed, note)
 
