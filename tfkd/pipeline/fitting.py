@@ -33,7 +33,8 @@ from tfkd.training.settings import Training
 from tfkd.training.trainer import Trainer
 
 DEFAULT_EPOCHS = {"teacher": 30, "student": 60, "sparse": 1, "finetune": 3, "pruning": 15, "qat": 2}
-LEAST_DEFAULT_STEPS = {"sparse": 800, "finetune": 2500}  # what a cut needs depends little on the number of images
+# What a teacher or a cut needs depends little on the number of images.
+LEAST_DEFAULT_STEPS = {"teacher": 6000, "sparse": 800, "finetune": 2500}
 LEAST_STEPS = 20  # of a timed stage, and between checkpoints
 RECORD, CHECKPOINT = "stage.json", "checkpoint.npz"
 _SHARED_FOLDER = "--out, on a file system that they share"

@@ -22,8 +22,8 @@ from tfkd.pipeline.slim_stage import slim
 from tfkd.report.schema import Data, Device, Report
 
 CLOSING_SECONDS = 20  # converting, checking and drawing the report
-# With less, more steps alone earn more than a teacher does. An estimate: its student then still gets about 50.
-EPOCHS_WORTH_A_TEACHER = 150
+# An estimate of where tripling the student's steps earns less than a teacher does; see docs/runs.md.
+EPOCHS_WORTH_A_TEACHER = 500
 TEST_PASSES = 3  # of the student: in float, optimized, and as the file
 
 
