@@ -9,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.tiny import labels_for, tiny_model
+from tfkd.darknet.adapt import with_heads
+from tfkd.darknet.cfg import read_cfg
 from tfkd.distillation.distiller import METHODS
 from tfkd.distillation.features import feature_layers
 from tfkd.distillation.imitation import imitation_mask
@@ -126,6 +128,17 @@ def test_pkd_is_one_minus_pearsons_correlation(features):
     correlations = [np.corrcoef(ours[..., c].ravel(), theirs[..., c].ravel())[0, 1] for c in range(16)]
     value = losses("pkd", lesson({}, None, ours, 50 * theirs + 7), adapter=False, pkd_weight=6)
     assert value == pytest.approx([6 * (1 - np.mean(correlations))], rel=1e-4)
+
+
+def test_heads_share_the_weight_of_a_stored_map(features):
+    ours, theirs = features
+    network = with_heads(read_cfg("tfkd-micro"), [8, 16])
+    method = METHODS["pkd"](Distillation(adapter=False), network, [NETWORK.shapes[2]])
+    student = decode([np.zeros((1, 4, 4, 7), np.float32)] * 2, [HEAD] * 2)
+    live = Lesson(student, teacher_head({}), [ours] * 2, [theirs], labels_for([]), "squared")
+    (one,) = losses("pkd", lesson({}, None, ours, theirs), adapter=False)
+    assert float(method.loss_terms(live)["pkd"]) == pytest.approx(2 * one)
+    assert float(method.loss_terms(replace(live, teacher=None))["pkd"]) == pytest.approx(one)
 
 
 def test_without_an_adapter_the_channels_that_both_have_are_compared(features):

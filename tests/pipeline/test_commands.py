@@ -47,6 +47,17 @@ def test_train_plans_steps_from_minutes_and_trains_again_only_for_other_data(sce
     assert load_model(tmp_path / "out/earlier/1").classes == ("tent", "car")
 
 
+def test_only_layers_that_have_learned_are_frozen(finished, scenes, tmp_path):
+    first = finished[0] / "student"
+    (tmp_path / "r.toml").write_text("student = { frozen = 2, steps = 4, learning_rate = 1e-4 }")
+    train = ["train", first / "model.cfg", "--data", scenes, "--recipe", tmp_path / "r.toml", "--out"]
+    with pytest.raises(UserError, match="random weights of layer 0"):
+        command(*train, tmp_path / "random")
+    command(*train, tmp_path / "tuned", "--init", first)
+    before, after = load_model(first).weights, load_model(tmp_path / "tuned").weights
+    assert [np.array_equal(before[index].kernel, after[index].kernel) for index in range(3)] == [True, True, False]
+
+
 def test_a_run_with_no_time_says_so_and_trains_no_teacher(scenes, recipe, tmp_path):
     shared = ["run", "--data", scenes, "--target", "cpu", "--out", tmp_path]
     options = ["--student", recipe.with_name("small.cfg"), "--size", "64x48", "--sparsity", 0, "--minutes", 0.01]

@@ -122,11 +122,27 @@ def test_the_student_takes_the_most_pixels_that_the_boards_ram_holds(target):
 )
 def test_large_objects_in_colour_get_a_pretrained_student_where_there_is_room(side, grey, target, changes, pretrained):
     with mock.patch.object(choosing, "is_grey", lambda samples: grey):
-        recipe = choosing.with_pretrained_student(Recipe().changed(changes), aerial(side), load_target(target))
-        assert bool(recipe) == pretrained
-        if recipe:
-            student = with_student_chosen(recipe, aerial(side), load_target(target)).student
-            assert (student.network, student.size, student.learning_rate) == ("tfkd-mobilenetv2", (256, 192), 2e-3)
+        suits = choosing.suits_pretrained_student(Recipe().changed(changes), aerial(side), load_target(target))
+    assert suits == pretrained
+
+
+@pytest.mark.parametrize(
+    ("changes", "on_cpu", "rate", "frozen", "sparsity"),
+    [
+        ({}, True, 6e-3, 47, 0),
+        ({}, False, 2e-3, 0, 0),
+        ({"student.frozen": 0, "optimize.sparsity": 0.3}, True, 2e-3, 0, 0.3),
+        ({"student.learning_rate": 1e-3}, True, 1e-3, 47, 0),
+    ],
+)
+def test_a_pretrained_student_is_fine_tuned_unless_the_recipe_says_otherwise(changes, on_cpu, rate, frozen, sparsity):
+    recipe = choosing.with_pretrained_student(Recipe().changed(changes), on_cpu)
+    with mock.patch.object(choosing, "is_grey", lambda samples: False):
+        student = with_student_chosen(recipe, aerial(200), load_target("coral")).student
+    assert (student.network, student.size) == ("tfkd-mobilenetv2", (256, 192))
+    assert (student.learning_rate, student.frozen, recipe.optimize.sparsity) == (rate, frozen, sparsity)
+    network = read_cfg(student.network)
+    assert [network.stride_of(index) for index in (47, 48)] == [16, 32]
 
 
 def test_the_student_shrinks_to_the_frame_rate():

@@ -179,6 +179,15 @@ def test_a_teacher_below_the_student_is_not_followed(flight, tmp_path, monkeypat
     assert taught.record.boxes == ({"red": 16} if followed else {})
 
 
+@pytest.mark.parametrize(
+    ("changes", "steps"), [({}, 20), ({"qat.steps": 90}, 90), ({"qat.epochs": 2}, None), ({"distill": False}, None)]
+)
+def test_qat_is_brief_after_dinov2s_features(tmp_path, monkeypatch, changes, steps):
+    monkeypatch.setattr(teach, "dinov2_file", lambda: None)
+    job = Job(tmp_path, labelled(200), Recipe().changed(changes), Terminal(lambda _: None), None, None)
+    assert teach.prepare_teacher(job, Plan(load_target("cpu"), STUDENT)).job.recipe.qat.steps == steps
+
+
 def test_dinov2_learns_from_the_labels_labels_the_footage_and_is_not_asked_twice(
     dinov2, scenes, recipe, tmp_path, monkeypatch
 ):

@@ -5,13 +5,14 @@ import keras
 import numpy as np
 import pytest
 
-from tests.networks import random_model
+from tests.networks import exact_heads, random_model
 from tests.tiny import random_batch, tiny_model
 from tfkd.darknet.weights import weights_bytes
 from tfkd.data.batches import Batches
 from tfkd.data.read import read_dataset
 from tfkd.errors import UserError
 from tfkd.model.yolo_net import YoloNet
+from tfkd.optimization.pruning import MagnitudePruning
 from tfkd.slimming import cut_by_ratio, faded_ratio, select_by_ratio
 from tfkd.training.checkpoint import Checkpoint, training_state
 from tfkd.training.feeding import fed_safely
@@ -38,6 +39,29 @@ def repeat(trainer, batch, epochs, steps, callbacks=()):
 
 def stored(trainer):
     return weights_bytes(trainer.net.network, trainer.net.to_darknet().weights)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_frozen_network_computes_the_same(seed):
+    model = random_model(seed)
+    net, images = YoloNet(model), random_batch(model)[0]
+    net.trainable = False
+    for found, exact in zip(net(images), exact_heads(model, images), strict=True):
+        np.testing.assert_allclose(found, exact, atol=1e-3 * np.abs(exact).max())
+
+
+def test_frozen_layers_are_neither_trained_nor_pruned():
+    model = tiny_model()
+    trainer = Trainer(net := YoloNet(model))
+    before = [layer.get_weights() for layer in net.convolutions.values()]
+    net.freeze(2)
+    trainer.compile(make_optimizer(Training()))
+    repeat(trainer, random_batch(model), 1, 6, [MagnitudePruning(net, 0.5)])
+    after = [layer.get_weights() for layer in net.convolutions.values()]
+    assert [all(map(np.array_equal, *pair)) for pair in zip(before, after, strict=True)] == [True, True, False, False]
+    assert (after[2][0] == 0).mean() == 0.5
+    with pytest.raises(UserError, match="at most 3"):
+        net.freeze(4)
 
 
 def test_plain_fit_trains_every_kind_of_layer_and_the_network_survives_saving(tmp_path):

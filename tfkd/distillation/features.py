@@ -65,7 +65,8 @@ class Pkd(FeatureMethod):
             ops.mean(ops.square(_standardised(features) - _standardised(target))) / 2
             for _, features, target in self.feature_pairs(lesson)
         ]
-        return {"pkd": self.settings.pkd_weight * sum(errors)}
+        shared_by = len(errors) if lesson.teacher is None else 1  # every head learns the same stored map
+        return {"pkd": self.settings.pkd_weight * sum(errors) / shared_by}
 
 
 def _standardised(features: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class Convolution(keras.layers.Layer):
         groups = 1 if self.depthwise else self.conv.groups
         # Group by group: TensorFlow has no CPU gradient for grouped convolutions, and the Edge TPU has no operator.
         x = concatenate([self._convolve_group(x, groups, group, training) for group in range(groups)])
-        return self.normalize(x, training) if self.conv.batch_normalize else x
+        return self.normalize(x, training) if self.conv.batch_normalize and self.trainable else x
 
     def normalize(self, x: Tensor, training: bool) -> Tensor:
         x = ops.cast(x, self.variable_dtype)
@@ -61,11 +61,16 @@ class Convolution(keras.layers.Layer):
 
     def _convolve_group(self, x: Tensor, groups: int, group: int, training: bool) -> Tensor:
         kernel = self.group_kernel(groups, group, training)
+        bias = None if self.conv.batch_normalize else self.bias.value
+        if self.conv.batch_normalize and not self.trainable:  # folded in, it takes no pass over the features
+            scale = self.gamma * ops.rsqrt(self.variance + BATCH_NORM_EPSILON)
+            kernel = kernel * ops.cast(channel_group(scale, groups, group), kernel.dtype)
+            bias = self.bias - self.mean * scale
         if self.depthwise:
             kernel = ops.reshape(kernel, (self.conv.size, self.conv.size, self.conv.groups, -1))
         x = convolve(channel_group(x, groups, group), kernel, self.conv, self.depthwise)
-        if not self.conv.batch_normalize:
-            x = _add_bias(x, ops.cast(channel_group(self.bias.value, groups, group), self.compute_dtype))
+        if bias is not None:
+            x = _add_bias(x, ops.cast(channel_group(bias, groups, group), self.compute_dtype))
         return self.group_output(x)
 
     def _variable(self, name: str, value: np.ndarray, trainable: bool = True) -> keras.Variable:

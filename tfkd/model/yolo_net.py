@@ -13,6 +13,7 @@ from tfkd.darknet.keras_file import model_of
 from tfkd.darknet.manifest import version_2_fields
 from tfkd.darknet.model import DarknetModel
 from tfkd.darknet.network import IMAGE, Activation, Conv, Dinov2, Dropout, MaxPool, Route, Shortcut, Upsample
+from tfkd.errors import UserError
 from tfkd.model import operations
 from tfkd.model.convolution import Convolution
 from tfkd.model.dinov2 import shared_vit
@@ -59,6 +60,14 @@ class YoloNet(keras.Model):
             else:
                 outputs[index] = self._apply(index, [outputs[one] for one in self.network.inputs_of(index)], training)
         return outputs
+
+    def freeze(self, layers: int) -> None:
+        """The first `layers` keep their weights and their batch norm's statistics, and need no gradient."""
+        if layers >= (head := min(self.network.yolos)):
+            raise UserError(f"frozen = {layers} would keep the first head from learning. Give at most {head - 1}.")
+        for index, layer in self.convolutions.items():
+            if int(index) < layers:
+                layer.trainable = False
 
     def use_mixed_precision(self) -> None:
         """Computes in bfloat16, which needs no loss scaling. The heads stay in float32, for the boxes' sake."""

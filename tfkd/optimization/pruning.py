@@ -34,7 +34,8 @@ class HoldZeros(InStep):
 
     def __init__(self, net: YoloNet) -> None:
         super().__init__()
-        self.layers = [net.convolutions[str(index)] for index in prunable_kernels(net.network)]
+        layers = (net.convolutions[str(index)] for index in prunable_kernels(net.network))
+        self.layers = [layer for layer in layers if layer.trainable]  # a frozen one could not recover
 
     def before_update(self, trainer: Any) -> list[Tensor]:
         return [ops.cast(ops.not_equal(layer.kernel, 0), "float32") for layer in self.layers]

@@ -10,23 +10,20 @@ from typing import Any
 import keras
 
 from tfkd.console import progress_bar
-from tfkd.darknet.batch_norm import fold_batch_norm
 from tfkd.darknet.costs import count_macs
 from tfkd.darknet.folder import load_model, save_model
 from tfkd.darknet.model import DarknetModel
-from tfkd.darknet.transfer import for_grey
 from tfkd.data.batches import Batches
 from tfkd.data.batches.features import FeatureMaps
 from tfkd.data.batches.frame import window_size
 from tfkd.data.checks.findings import counted
-from tfkd.data.checks.summary import is_grey
 from tfkd.distillation.distiller import Distiller
 from tfkd.errors import UserError
 from tfkd.files import write_json
 from tfkd.model.detector import as_detector
 from tfkd.model.yolo_net import YoloNet
 from tfkd.pipeline.backend import on_all_devices, require_agreement
-from tfkd.pipeline.features import affordable_views, input_maps, target_maps
+from tfkd.pipeline.lessons import input_maps, live_teacher, target_maps, views_for
 from tfkd.pipeline.plan.clock import BATCH_SIZES, batch_size_for
 from tfkd.pipeline.progress import Reporter, Validation
 from tfkd.pipeline.recipe import NewNetwork
@@ -79,6 +76,15 @@ def _device_errors() -> type[Exception]:
     return tf.errors.ResourceExhaustedError
 
 
+def _require_learned(model: DarknetModel, frozen: int, table: str) -> None:
+    """A batch norm that has never seen an image has means of zero."""
+    for index, weights in sorted(model.weights.items()):
+        if index < frozen and weights.norm and not weights.norm.mean.any():
+            raise UserError(
+                f"{table}.frozen = {frozen} would keep the random weights of layer {index}. Lower it, or give --init."
+            )
+
+
 class _Fitting:
     """Its folder is named after all that it depends on: a stale result is never found, and never overwritten."""
 
@@ -93,16 +99,17 @@ class _Fitting:
             self.choices["branches"] = (
                 stage.new and job.hardware.accelerated if asked.branches is None else asked.branches
             )
-            # The thesis's effects move pixels in ways that stored features cannot follow.
-            if model.network.foundation and not job.hardware.accelerated and recipe.augmentation.effects != "thesis":
-                seconds = job.clock.nominal_seconds(stage.name) if job.clock and not asked.has_length else None
-                self.choices["views"] = asked.views or affordable_views(job, model, seconds)
+            if views := views_for(stage, model, asked):
+                self.choices["views"] = views
+        if asked.frozen:
+            _require_learned(model, asked.frozen, stage.name)
+            self.choices["frozen"] = asked.frozen
         self.distillation = recipe.distillation.with_methods_chosen(stage.new)
         self.learns_features = bool(
             isinstance(stage, TrainStudent) and stage.new and self.distillation.feature_images and not self.teacher
         )
         self.inputs = digest_of(
-            self.settings.model_dump(include=set(Training.model_fields) - {"steps", "epochs"}),
+            self.settings.model_dump(include=set(Training.model_fields) - {"steps", "epochs", "frozen"}),
             [
                 recipe.seed,
                 recipe.augmentation.model_dump(),
@@ -152,16 +159,7 @@ class _Fitting:
 
     @cached_property
     def teacher(self) -> DarknetModel | None:
-        """As it runs beside the student. Colour batches of grey images would take a third longer."""
-        teacher, inputs = self.stage.teacher.model if self.stage.teacher else None, self.job.inputs
-        if teacher and teacher.network.foundation:
-            settings, new = self.job.recipe.distillation, self.stage.new
-            needed = {"objectness", "iou"} & {*(settings.methods or ())} or not (new or inputs.labelled_by_teacher)
-            if not (needed or (new and settings.feature_images and self.job.hardware.accelerated)):
-                return None  # too slow for what it adds to its labels and its stored features
-        if teacher and self.model.network.channels == 1 and is_grey(inputs.train) and is_grey(inputs.unlabelled):
-            teacher = for_grey(teacher)
-        return teacher and fold_batch_norm(teacher)
+        return live_teacher(self.stage, self.model)
 
     @cached_property
     def batches(self) -> Batches:
@@ -196,6 +194,7 @@ class _Fitting:
         options["resident"] = hardware.accelerated and not stage.quantized
         with on_all_devices(hardware.distribution):
             net = Student(self.model) if self.choices.get("branches") else stage.make_net(self.model)
+            net.freeze(self.settings.frozen)
             teacher = YoloNet(self.teacher) if self.teacher else None
             source: YoloNet | FeatureMaps | None = self.batches.features if self.learns_features else teacher
             trainer = Distiller(net, source, self.distillation, **options) if source else Trainer(net, **options)
@@ -262,7 +261,7 @@ class _Fitting:
         pace = self._pace(min(15, 1 + clock.seconds_for(name) / 100))
         steps = int(clock.seconds_for(name, self.scoring_seconds) / pace)
         if steps < LEAST_STEPS:
-            self.job.terminal.note(f"{name}: --minutes leaves no time for it, so the run will take longer.")
+            self.job.terminal.note(f"{name}: little is left of --minutes, so it takes just {LEAST_STEPS} steps.")
         return max(LEAST_STEPS, steps)
 
     def _pace(self, for_seconds: float) -> float:

@@ -17,7 +17,7 @@ from tfkd.export.check import check
 from tfkd.export.devices import device_of
 from tfkd.export.devices.coral.compiler import PROGRAM
 from tfkd.export.targets import Target
-from tfkd.model.pretrained import Unreachable, download
+from tfkd.model.pretrained import BACKBONES, Unreachable, download
 from tfkd.optimization.support import require_convertible
 from tfkd.pipeline.backend import Hardware, load_framework, on_backend
 from tfkd.pipeline.inputs import Inputs
@@ -112,10 +112,12 @@ def _planned(request: Request, inputs: Inputs, target: Target, may_download: boo
     assert inputs.dataset
     note, classes = request.terminal.note, inputs.dataset.classes
     recipe = request.recipe
-    if may_download and (pretrained := choosing.with_pretrained_student(recipe, inputs.dataset, target)):
+    if may_download and choosing.suits_pretrained_student(recipe, inputs.dataset, target):
         try:
-            download(choosing.PRETRAINED, f"give --student {pretrained.student.network} and as --init")
-            recipe = pretrained
+            download(choosing.PRETRAINED, f"give --student {BACKBONES[choosing.PRETRAINED].cfg} and as --init")
+            hardware = load_framework()
+            on_cpu = not (hardware.accelerated or hardware.leaves_float_stages_to_jax)
+            recipe = choosing.with_pretrained_student(recipe, on_cpu)
         except Unreachable as error:
             note(f"warning: {error} This run goes on without it.")
     recipe = choosing.with_student_chosen(recipe, inputs.dataset, target)

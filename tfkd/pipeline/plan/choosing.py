@@ -23,7 +23,10 @@ from tfkd.runtime.tiles import tiles_per_frame
 
 TEACHER_PIXELS = 4  # at most this many for each of the student's
 LEAST_PIXELS = 160 * 128
-ROOMY_STUDENT, PRETRAINED, PRETRAINED_RATE = "tfkd-edge", "timm/mobilenetv2_100.ra_in1k", 2e-3
+ROOMY_STUDENT, PRETRAINED = "tfkd-edge", "timm/mobilenetv2_100.ra_in1k"
+FINE_TUNING = {"learning_rate": 2e-3}
+# A CPU has time for few steps. Without the layers down to stride 16, each takes a third as long, and none is wasted.
+FINE_TUNING_ON_A_CPU = {"learning_rate": 6e-3, "frozen": 47}
 PRETRAINED_PIXELS = 256 * 192  # about the size at which it learned
 UNBOUNDED_PIXELS = 640 * 512  # for a target that limits neither pixels nor RAM
 
@@ -46,19 +49,24 @@ def with_student_chosen(recipe: Recipe, dataset: Dataset, target: Target) -> Rec
     )
 
 
-def with_pretrained_student(recipe: Recipe, dataset: Dataset, target: Target) -> Recipe | None:
-    """Where ImageNet's weights help: on large objects in colour, and a target with room. Else None."""
+def suits_pretrained_student(recipe: Recipe, dataset: Dataset, target: Target) -> bool:
+    """ImageNet's weights help on large objects in colour, and need a target with room."""
     student, samples = recipe.student, dataset.split("train")
     is_open = not (student.network or student.init or student.heads or student.tiles or student.channels == 1)
     if not is_open or target.student != ROOMY_STUDENT or target.arena_budget or target.flash_budget or is_grey(samples):
-        return None
-    if not has_large_objects(
-        laid_out(with_student_chosen(recipe, dataset, target).student, dataset.classes, samples), samples
-    ):
-        return None
-    changes = {"student.network": BACKBONES[PRETRAINED].cfg, "student.init": PRETRAINED}
-    own_rate = "learning_rate" in student.model_fields_set
-    return recipe.changed({**changes, "student.learning_rate": None if own_rate else PRETRAINED_RATE})
+        return False
+    usual = laid_out(with_student_chosen(recipe, dataset, target).student, dataset.classes, samples)
+    return has_large_objects(usual, samples)
+
+
+def with_pretrained_student(recipe: Recipe, on_cpu: bool) -> Recipe:
+    """It is pruned only if the recipe asks: it has few steps to recover in, and zeros gain these targets nothing."""
+    own = recipe.student.model_fields_set
+    tuning = FINE_TUNING_ON_A_CPU if on_cpu and "frozen" not in own else FINE_TUNING
+    changes: dict[str, Any] = {f"student.{key}": value for key, value in tuning.items() if key not in own}
+    if "sparsity" not in recipe.optimize.model_fields_set:
+        changes["optimize.sparsity"] = 0.0
+    return recipe.changed({**changes, "student.network": BACKBONES[PRETRAINED].cfg, "student.init": PRETRAINED})
 
 
 def with_teacher_chosen(recipe: Recipe, name: str, samples: Sequence[Sample], student: DarknetModel) -> Recipe:

@@ -19,6 +19,7 @@ from tfkd.teachers import Teacher, as_teacher
 from tfkd.training.settings import Training
 
 BEYOND_DOUBT = 0.9  # val mAP50
+QAT_STEPS_AFTER_FEATURES = 20  # QAT has only the labels, and more steps undo what DINOv2's features taught
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ def prepare_teacher(job: Job, plan: Plan) -> Taught:
     note(decision.reason)
     has_teacher = bool(decision.new_teacher or plan.given_teacher)
     job = job.deciding({"distill": has_teacher, "distillation.feature_images": decision.feature_images})
+    if decision.feature_images and not job.recipe.qat.has_length:
+        job = job.deciding({"qat.steps": QAT_STEPS_AFTER_FEATURES})
     new = None
     if decision.new_teacher:
         job = replace(job, recipe=with_teacher_chosen(job.recipe, decision.new_teacher, job.inputs.train, student))
