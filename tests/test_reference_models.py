@@ -59,4 +59,4 @@ def test_a_file_scores_what_its_card_says(shared, name):
 def test_the_teacher_finds_what_is_labelled(shared):
     teacher, val = load_model(MODELS / "hit-uav-teacher"), read_dataset(shared / "data/hit-uav", CLASSES).split("val")
     assert teacher.classes == CLASSES
-    assert evaluate(float_detector(teacher), val[:: len(val) // 8], CLASSES).map50 > 0.6
+    assert evaluate(float_detector(teacher), val[:: len(val) // 8], CLASSES).map50 > 0.85
