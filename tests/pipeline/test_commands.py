@@ -53,6 +53,7 @@ def test_only_layers_that_have_learned_are_frozen(finished, scenes, tmp_path):
     train = ["train", first / "model.cfg", "--data", scenes, "--recipe", tmp_path / "r.toml", "--out"]
     with pytest.raises(UserError, match="random weights of layer 0"):
         command(*train, tmp_path / "random")
+    assert not (tmp_path / "random").exists()
     command(*train, tmp_path / "tuned", "--init", first)
     before, after = load_model(first).weights, load_model(tmp_path / "tuned").weights
     assert [np.array_equal(before[index].kernel, after[index].kernel) for index in range(3)] == [True, True, False]

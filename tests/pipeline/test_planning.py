@@ -132,11 +132,13 @@ def test_large_objects_in_colour_get_a_pretrained_student_where_there_is_room(si
         ({}, True, 6e-3, 47, 0),
         ({}, False, 2e-3, 0, 0),
         ({"student.frozen": 0, "optimize.sparsity": 0.3}, True, 2e-3, 0, 0.3),
+        ({"student.frozen": 47, "pruning.epochs": 5}, False, 6e-3, 47, 0.3),
         ({"student.learning_rate": 1e-3}, True, 1e-3, 47, 0),
     ],
 )
 def test_a_pretrained_student_is_fine_tuned_unless_the_recipe_says_otherwise(changes, on_cpu, rate, frozen, sparsity):
-    recipe = choosing.with_pretrained_student(Recipe().changed(changes), on_cpu)
+    recipe = choosing.with_pretrained_student(Recipe().changed(changes))
+    recipe = recipe.changed(choosing.fine_tuning(recipe.student, not on_cpu))
     with mock.patch.object(choosing, "is_grey", lambda samples: False):
         student = with_student_chosen(recipe, aerial(200), load_target("coral")).student
     assert (student.network, student.size) == ("tfkd-mobilenetv2", (256, 192))

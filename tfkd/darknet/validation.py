@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from tfkd.darknet.costs import count_parameters
 from tfkd.darknet.network import IMAGE, Conv, Dinov2, MaxPool, Network, Route, Shape, Upsample, Yolo
+from tfkd.errors import UserError
 
 MAX_LAYERS = 1000
 MAX_SIDE = 8192
@@ -124,3 +125,8 @@ def _size_step(network: Network) -> int:
 
 def _size(shape: Shape) -> str:
     return f"{shape.width}x{shape.height}"
+
+
+def require_freezable(network: Network, layers: int) -> None:
+    if layers >= (head := min(network.yolos)):
+        raise UserError(f"frozen = {layers} would keep the first head from learning. Give at most {head - 1}.")

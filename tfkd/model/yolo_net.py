@@ -13,7 +13,7 @@ from tfkd.darknet.keras_file import model_of
 from tfkd.darknet.manifest import version_2_fields
 from tfkd.darknet.model import DarknetModel
 from tfkd.darknet.network import IMAGE, Activation, Conv, Dinov2, Dropout, MaxPool, Route, Shortcut, Upsample
-from tfkd.errors import UserError
+from tfkd.darknet.validation import require_freezable
 from tfkd.model import operations
 from tfkd.model.convolution import Convolution
 from tfkd.model.dinov2 import shared_vit
@@ -63,8 +63,7 @@ class YoloNet(keras.Model):
 
     def freeze(self, layers: int) -> None:
         """The first `layers` keep their weights and their batch norm's statistics, and need no gradient."""
-        if layers >= (head := min(self.network.yolos)):
-            raise UserError(f"frozen = {layers} would keep the first head from learning. Give at most {head - 1}.")
+        require_freezable(self.network, layers)
         for index, layer in self.convolutions.items():
             if int(index) < layers:
                 layer.trainable = False

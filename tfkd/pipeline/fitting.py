@@ -76,15 +76,6 @@ def _device_errors() -> type[Exception]:
     return tf.errors.ResourceExhaustedError
 
 
-def _require_learned(model: DarknetModel, frozen: int, table: str) -> None:
-    """A batch norm that has never seen an image has means of zero."""
-    for index, weights in sorted(model.weights.items()):
-        if index < frozen and weights.norm and not weights.norm.mean.any():
-            raise UserError(
-                f"{table}.frozen = {frozen} would keep the random weights of layer {index}. Lower it, or give --init."
-            )
-
-
 class _Fitting:
     """Its folder is named after all that it depends on: a stale result is never found, and never overwritten."""
 
@@ -101,15 +92,12 @@ class _Fitting:
             )
             if views := views_for(stage, model, asked):
                 self.choices["views"] = views
-        if asked.frozen:
-            _require_learned(model, asked.frozen, stage.name)
-            self.choices["frozen"] = asked.frozen
         self.distillation = recipe.distillation.with_methods_chosen(stage.new)
         self.learns_features = bool(
             isinstance(stage, TrainStudent) and stage.new and self.distillation.feature_images and not self.teacher
         )
         self.inputs = digest_of(
-            self.settings.model_dump(include=set(Training.model_fields) - {"steps", "epochs", "frozen"}),
+            self.settings.model_dump(include=set(Training.model_fields) - {"steps", "epochs"}),
             [
                 recipe.seed,
                 recipe.augmentation.model_dump(),
@@ -117,7 +105,7 @@ class _Fitting:
                 model,
                 stage.depends_on(),
                 stage.sparsity or 0,  # as JSON, 0.0 would differ from 0
-                self.choices,
+                self.choices | ({"frozen": stage.frozen} if stage.frozen else {}),
             ],
             teacher and [teacher, teacher.score_threshold, job.inputs.unlabelled_digest],
             self.distillation.model_dump() if teacher or self.learns_features else None,
@@ -194,7 +182,7 @@ class _Fitting:
         options["resident"] = hardware.accelerated and not stage.quantized
         with on_all_devices(hardware.distribution):
             net = Student(self.model) if self.choices.get("branches") else stage.make_net(self.model)
-            net.freeze(self.settings.frozen)
+            net.freeze(stage.frozen)
             teacher = YoloNet(self.teacher) if self.teacher else None
             source: YoloNet | FeatureMaps | None = self.batches.features if self.learns_features else teacher
             trainer = Distiller(net, source, self.distillation, **options) if source else Trainer(net, **options)

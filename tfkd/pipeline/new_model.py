@@ -10,11 +10,13 @@ from tfkd.darknet.adapt import fit_anchors, with_classes, with_heads, with_input
 from tfkd.darknet.initial import initial_weights
 from tfkd.darknet.model import DarknetModel
 from tfkd.darknet.network import Network
-from tfkd.darknet.transfer import fill
+from tfkd.darknet.transfer import Weights, fill
+from tfkd.darknet.validation import require_freezable
 from tfkd.data.batches.frame import whole_view
 from tfkd.data.checks.mirroring import mirror_conflict
 from tfkd.data.checks.summary import box_sizes, is_grey, small_object_warning
 from tfkd.data.dataset import Sample
+from tfkd.errors import UserError
 from tfkd.model.pretrained import initialize
 from tfkd.pipeline.inputs import Note, spread_images
 from tfkd.pipeline.networks import backbone_named, network_named
@@ -66,8 +68,17 @@ def new_model(
     if settings.init:
         weights, filled = initialize(network, classes, weights, settings.init)
         note(filled)
+    require_freezable(network, settings.frozen)
+    _require_learned(weights, settings.frozen)
     mirror = not mirror_conflict(samples, classes) if mirror is None else mirror
     return replace(model, network=network, weights=weights, mirror=mirror)
+
+
+def _require_learned(weights: Weights, frozen: int) -> None:
+    """A batch norm that has never seen an image has means of zero."""
+    for index, layer in sorted(weights.items()):
+        if index < frozen and layer.norm and not layer.norm.mean.any():
+            raise UserError(f"frozen = {frozen} would keep the random weights of layer {index}. Give it an init.")
 
 
 def laid_out(settings: NewNetwork, classes: tuple[str, ...], samples: Sequence[Sample]) -> DarknetModel:

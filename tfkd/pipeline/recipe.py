@@ -31,6 +31,7 @@ class NewNetwork(Training):
     heads: tuple[PositiveInt, ...] | None = Field(default=None, min_length=1)  # the strides of those to keep
     tiles: bool | None = None
     init: str | None = None
+    frozen: int = Field(default=0, ge=0)  # so many of the first layers do not learn
     branches: bool | None = None  # a Student's; by default on a GPU, where they cost little
     views: PositiveInt | None = None  # how many views of the images a [dinov2] layer's features are stored for, in all
 

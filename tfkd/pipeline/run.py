@@ -111,13 +111,11 @@ def _all_that_is_asked(request: Request, given: Inputs, target: Target, command:
 def _planned(request: Request, inputs: Inputs, target: Target, may_download: bool) -> tuple[Recipe, Plan]:
     assert inputs.dataset
     note, classes = request.terminal.note, inputs.dataset.classes
-    recipe = request.recipe
+    recipe, pretrained = request.recipe, False
     if may_download and choosing.suits_pretrained_student(recipe, inputs.dataset, target):
         try:
             download(choosing.PRETRAINED, f"give --student {BACKBONES[choosing.PRETRAINED].cfg} and as --init")
-            hardware = load_framework()
-            on_cpu = not (hardware.accelerated or hardware.leaves_float_stages_to_jax)
-            recipe = choosing.with_pretrained_student(recipe, on_cpu)
+            recipe, pretrained = choosing.with_pretrained_student(recipe), True
         except Unreachable as error:
             note(f"warning: {error} This run goes on without it.")
     recipe = choosing.with_student_chosen(recipe, inputs.dataset, target)
@@ -125,7 +123,7 @@ def _planned(request: Request, inputs: Inputs, target: Target, may_download: boo
     student = new_model(recipe.student, classes, inputs.train, recipe.seed, note, recipe.mirror)
     require_convertible(student.network)
     require_slimmable(student.network, recipe.slim, target, tiles_per_frame(student.spec))
-    return recipe, Plan(target, student, request.teacher, may_download)
+    return recipe, Plan(target, student, request.teacher, may_download, pretrained)
 
 
 def _named_teacher(recipe: Recipe, inputs: Inputs) -> DarknetModel | None:
@@ -172,6 +170,8 @@ def _float_stages(job: Job, plan: Plan, tests_per_val: float) -> tuple[Taught, d
     """They may run in another process, and so they return the job as they leave it."""
     job, stages = replace(job, hardware=load_framework(float_only=True)), plan.stages(job.recipe)
     job.terminal.note(f"Training on {job.hardware.name}.")
+    if plan.pretrained:
+        job = job.deciding(choosing.fine_tuning(job.recipe.student, job.hardware.accelerated))
     taught = prepare_teacher(job, plan)
     job, teacher, outcomes, slimming = taught.job, taught.teacher, {}, None
     if taught.outcome:

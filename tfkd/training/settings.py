@@ -24,7 +24,6 @@ class Training(Settings):
     weight_decay: float = Field(default=0.03, ge=0)
     schedule: Literal["linear", "steps", "constant"] = "linear"
     warmup: float = Field(default=0.03, ge=0, le=1)  # as a share of all steps
-    frozen: int = Field(default=0, ge=0)  # so many of the first layers do not learn
 
     @property
     def has_length(self) -> bool:

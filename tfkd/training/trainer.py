@@ -173,7 +173,8 @@ class Trainer(keras.Model):
     def _stem_responses(self, images: Tensor) -> list[tuple[Convolution, Tensor]]:
         """What the first convolution, and any branch of it, makes of the images' mean brightness."""
         stem, brightness = self.net.convolutions.get("0"), ops.mean(ops.cast(images[:, ::8, ::8], "float32"))
-        layers = [layer for layer in stem._flatten_layers() if layer.conv.batch_normalize] if stem else []
+        layers = stem._flatten_layers() if stem and stem.trainable else []
+        layers = [layer for layer in layers if layer.conv.batch_normalize]
         return [(layer, brightness * ops.sum(layer.kernel, axis=(0, 1, 2))) for layer in layers]
 
     def with_pixels(self, data: tuple[Any, Labels]) -> tuple[Tensor, Labels]:

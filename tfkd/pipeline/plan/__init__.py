@@ -18,6 +18,7 @@ class Plan:
     student: DarknetModel  # untrained
     given_teacher: Teacher | None = None
     may_download: bool = True
+    pretrained: bool = False  # the run itself chose to start the student from ImageNet's weights
 
     def stages(self, recipe: Recipe) -> list[str]:
         """All that may run."""

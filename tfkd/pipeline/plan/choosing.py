@@ -24,9 +24,8 @@ from tfkd.runtime.tiles import tiles_per_frame
 TEACHER_PIXELS = 4  # at most this many for each of the student's
 LEAST_PIXELS = 160 * 128
 ROOMY_STUDENT, PRETRAINED = "tfkd-edge", "timm/mobilenetv2_100.ra_in1k"
-FINE_TUNING = {"learning_rate": 2e-3}
-# A CPU has time for few steps. Without the layers down to stride 16, each takes a third as long, and none is wasted.
-FINE_TUNING_ON_A_CPU = {"learning_rate": 6e-3, "frozen": 47}
+FROZEN_ON_A_CPU = 47  # its layers down to stride 16; a step then takes a third as long
+PRETRAINED_RATE, RATE_WHEN_FROZEN = 2e-3, 6e-3
 PRETRAINED_PIXELS = 256 * 192  # about the size at which it learned
 UNBOUNDED_PIXELS = 640 * 512  # for a target that limits neither pixels nor RAM
 
@@ -59,14 +58,19 @@ def suits_pretrained_student(recipe: Recipe, dataset: Dataset, target: Target) -
     return has_large_objects(usual, samples)
 
 
-def with_pretrained_student(recipe: Recipe, on_cpu: bool) -> Recipe:
+def with_pretrained_student(recipe: Recipe) -> Recipe:
     """It is pruned only if the recipe asks: it has few steps to recover in, and zeros gain these targets nothing."""
-    own = recipe.student.model_fields_set
-    tuning = FINE_TUNING_ON_A_CPU if on_cpu and "frozen" not in own else FINE_TUNING
-    changes: dict[str, Any] = {f"student.{key}": value for key, value in tuning.items() if key not in own}
-    if "sparsity" not in recipe.optimize.model_fields_set:
-        changes["optimize.sparsity"] = 0.0
-    return recipe.changed({**changes, "student.network": BACKBONES[PRETRAINED].cfg, "student.init": PRETRAINED})
+    pruned = "sparsity" in recipe.optimize.model_fields_set or recipe.pruning.has_length
+    changes = {"student.network": BACKBONES[PRETRAINED].cfg, "student.init": PRETRAINED}
+    return recipe.changed({**changes, "optimize.sparsity": None if pruned else 0.0})
+
+
+def fine_tuning(student: NewNetwork, accelerated: bool) -> dict[str, Any]:
+    """What the recipe leaves open about how that student learns."""
+    own = student.model_fields_set
+    frozen = student.frozen if "frozen" in own or accelerated else FROZEN_ON_A_CPU
+    rate = RATE_WHEN_FROZEN if frozen >= FROZEN_ON_A_CPU else PRETRAINED_RATE
+    return {"student.frozen": frozen, "student.learning_rate": None if "learning_rate" in own else rate}
 
 
 def with_teacher_chosen(recipe: Recipe, name: str, samples: Sequence[Sample], student: DarknetModel) -> Recipe:

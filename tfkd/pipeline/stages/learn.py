@@ -14,6 +14,10 @@ WEAK_TEACHER = 0.2  # val mAP50
 class TrainTeacher(Stage):
     name, share, default_epochs, least_default_steps = "teacher", 29, 30, 6000
 
+    @property
+    def frozen(self) -> int:
+        return self.job.recipe.teacher.frozen
+
 
 class TrainFoundation(TrainTeacher):
     """Little of it is trained."""
@@ -26,9 +30,17 @@ class Trial(Stage):
 
     name, share, default_epochs, least_default_steps = "trial", 3, 5, 200
 
+    @property
+    def frozen(self) -> int:
+        return self.job.recipe.student.frozen
+
 
 class TrainStudent(Stage):
     name, share, default_epochs = "student", 57, 60
+
+    @property
+    def frozen(self) -> int:
+        return self.job.recipe.student.frozen
 
 
 def score_teacher(job: Job, teacher: Teacher) -> tuple[Teacher, StageRecord]:

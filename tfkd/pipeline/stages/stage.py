@@ -31,6 +31,11 @@ class Stage:
     sparsity: float = 0  # that magnitude pruning reaches within these steps
     new: bool = False  # the model has not been trained yet
 
+    @property
+    def frozen(self) -> int:
+        """How many of the first layers do not learn."""
+        return 0
+
     def run(self, model: DarknetModel) -> Outcome:
         """Trains, or goes on from the last epoch, or returns what an earlier run finished."""
         from tfkd.pipeline.fitting import fit
