@@ -13,10 +13,7 @@ WEAK_TEACHER = 0.2  # val mAP50
 
 class TrainTeacher(Stage):
     name, share, default_epochs, least_default_steps = "teacher", 29, 30, 6000
-
-    @property
-    def frozen(self) -> int:
-        return self.job.recipe.teacher.frozen
+    network_table = "teacher"
 
 
 class TrainFoundation(TrainTeacher):
@@ -29,18 +26,12 @@ class Trial(Stage):
     """The student, briefly and alone. A teacher that cannot beat even that is not followed."""
 
     name, share, default_epochs, least_default_steps = "trial", 3, 5, 200
-
-    @property
-    def frozen(self) -> int:
-        return self.job.recipe.student.frozen
+    network_table = "student"
 
 
 class TrainStudent(Stage):
     name, share, default_epochs = "student", 57, 60
-
-    @property
-    def frozen(self) -> int:
-        return self.job.recipe.student.frozen
+    network_table = "student"
 
 
 def score_teacher(job: Job, teacher: Teacher) -> tuple[Teacher, StageRecord]:

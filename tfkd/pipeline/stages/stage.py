@@ -24,6 +24,7 @@ class Stage:
     share: ClassVar[float]  # of --minutes, beside the other stages'
     default_epochs: ClassVar[int]
     least_default_steps: ClassVar[int] = 0  # where what it needs depends little on the number of images
+    network_table: ClassVar[str | None] = None  # that describes its network, if it is the first to train that
     quantized: ClassVar[bool] = False  # which rules out XLA and mixed precision
 
     job: Job
@@ -34,7 +35,7 @@ class Stage:
     @property
     def frozen(self) -> int:
         """How many of the first layers do not learn."""
-        return 0
+        return getattr(self.job.recipe, self.network_table).frozen if self.network_table else 0
 
     def run(self, model: DarknetModel) -> Outcome:
         """Trains, or goes on from the last epoch, or returns what an earlier run finished."""
